@@ -1,0 +1,34 @@
+"""Sparse linear solves that say beforehand how good the answer will be."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `galerkin --help` waits for neither SciPy nor Numba.
+_HOMES = {
+    "ConvergenceError": "errors",
+    "FixedPoint": "core.operators",
+    "GalerkinError": "errors",
+    "InputError": "errors",
+    "SingularError": "errors",
+    "Solution": "solvers.solution",
+    "Solver": "api.solving",
+    "project": "api.projecting",
+    "read_matrix": "formats",
+    "read_vectors": "formats",
+    "report": "api.reporting",
+    "solve": "api.solving",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'galerkin' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"galerkin.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,120 @@
+"""Turn users' arrays into clean double-precision ones, or say what is wrong with them."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from galerkin.errors import InputError
+
+INDEX_LIMIT = 2**31 - 1
+
+
+def check_index_range(count: int, what: str) -> None:
+    """Refuse a count of rows or entries that 32-bit indices cannot address."""
+    if count >= INDEX_LIMIT:
+        raise InputError(
+            f"{what} is {count:,}, but one process holds fewer than 2³¹ rows or entries. "
+            "Split the matrix over more processes, as a PETSc Mat."
+        )
+
+
+def _double(dtype: np.dtype[Any], name: str) -> type:
+    if dtype.kind not in "biufc":
+        raise InputError(f"{name} must hold numbers, but its entries have type {dtype}.")
+    return np.complex128 if dtype.kind == "c" else np.float64
+
+
+def _first_not_finite(values: NDArray[Any]) -> tuple[int, ...] | None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(values.sum()):  # one pass and no temporary
+            return None
+    places = np.argwhere(~np.isfinite(values))
+    return tuple(map(int, places[0])) if len(places) else None
+
+
+def clean_dense(value: Any, name: str) -> NDArray[Any]:
+    """Return `value` as a finite float64 or complex128 array, which may be `value` itself."""
+    if sp.issparse(value):
+        value = (
+            clean_csr(value.reshape(-1, 1) if value.ndim == 1 else value, name).toarray().reshape(value.shape)
+        )
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries: fill them in first.")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name} is not a rectangular array of numbers.") from error
+    array = array.astype(_double(array.dtype, name), copy=False)
+    if (place := _first_not_finite(array)) is not None:
+        where = ", ".join(f"{axis} {index}" for axis, index in zip(("row", "column"), place, strict=False))
+        raise InputError(f"{name} holds {array[place]} at {where or 'its only entry'} (counting from 0).")
+    return array
+
+
+def _check_indices(indices: NDArray[Any], limit: int, axis: str, name: str) -> None:
+    if indices.size and (indices.min() < 0 or indices.max() >= limit):
+        entry = int(np.flatnonzero((indices < 0) | (indices >= limit))[0])
+        raise InputError(
+            f"{name} has {axis} index {indices[entry]} in stored entry {entry}, outside 0 to {limit - 1}."
+        )
+
+
+def _check_structure(matrix: Any, name: str) -> None:
+    """SciPy builds matrices with indices out of range, and its own routines then crash on them."""
+    if matrix.format == "coo":
+        _check_indices(matrix.row, matrix.shape[0], "row", name)
+        _check_indices(matrix.col, matrix.shape[1], "column", name)
+    elif matrix.format in ("csr", "csc", "bsr"):
+        starts = matrix.indptr
+        if (
+            starts[0] != 0
+            or starts[-1] > min(len(matrix.indices), len(matrix.data))
+            or (starts[1:] < starts[:-1]).any()
+        ):
+            raise InputError(f"{name} has an `indptr` that does not rise from 0 to its number of entries.")
+        if matrix.format == "csc":
+            _check_indices(matrix.indices[: starts[-1]], matrix.shape[0], "row", name)
+        else:
+            width = matrix.blocksize[1] if matrix.format == "bsr" else 1
+            _check_indices(matrix.indices[: starts[-1]], matrix.shape[1] // width, "column", name)
+
+
+def clean_csr(value: Any, name: str) -> sp.csr_array:
+    """Return a dense or sparse matrix as finite, sorted CSR with no duplicates and no stored zeros.
+
+    Entries are float64 or complex128, and indices int32. Arrays that are already so are shared
+    with `value`, so the result must not be written to.
+    """
+    if not sp.issparse(value):
+        if isinstance(value, str) or hasattr(value, "__fspath__"):
+            raise InputError(f"{name} is a file name: read it with galerkin.read_matrix first.")
+        value = clean_dense(value, name)
+    if value.ndim != 2:
+        raise InputError(f"{name} must have two dimensions, but has shape {value.shape}.")
+    check_index_range(max(value.shape), f"The longer side of {name}")
+    if not sp.issparse(value):
+        value = sp.csr_array(value)
+    check_index_range(value.nnz, f"The number of entries in {name}")
+    _check_structure(value, name)
+    dtype = _double(value.dtype, name)
+    if value.format == "coo":  # widen before duplicates are added up
+        value = sp.coo_array((value.data.astype(dtype, copy=False), value.coords), shape=value.shape)
+    rows = value.tocsr()
+    arrays = (
+        np.ascontiguousarray(rows.data[: rows.nnz], dtype),
+        np.ascontiguousarray(rows.indices[: rows.nnz], np.int32),
+        np.ascontiguousarray(rows.indptr, np.int32),
+    )
+    csr = sp.csr_array(arrays, shape=rows.shape)  # a new object, so no cached flag of the caller's is trusted
+    if not (csr.has_canonical_format and csr.data.all()):
+        csr = csr.copy()
+        csr.sum_duplicates()
+        csr.eliminate_zeros()
+    if (place := _first_not_finite(csr.data)) is not None:
+        row = np.searchsorted(csr.indptr, place[0], side="right") - 1
+        raise InputError(
+            f"{name} holds {csr.data[place]} at row {row}, column {csr.indices[place]} (counting from 0)."
+        )
+    return csr

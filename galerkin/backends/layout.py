@@ -1,0 +1,75 @@
+"""How the rows of vectors are spread over processes, and the reductions across them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from galerkin.backends.checks import clean_dense
+from galerkin.errors import InputError
+
+Array = NDArray[Any]
+
+
+class Layout:
+    """This process holds rows `start` to `stop` of `size`. The base class is one process holding all."""
+
+    distributed = False
+
+    def __init__(self, size: int) -> None:
+        self.size, self.start, self.stop = size, 0, size
+
+    @property
+    def local_size(self) -> int:
+        return self.stop - self.start
+
+    def sum(self, values: Any) -> Any:
+        """Add a number or small array over the processes. All of them get the same bits."""
+        return values
+
+    def max(self, values: Any) -> Any:
+        """Take the entrywise maximum of a real number or small array over the processes."""
+        return values
+
+    def inner(self, X: Array, Y: Array) -> Array:
+        """Return X'Y, conjugating X."""
+        return self.sum(X.conj().T @ Y)
+
+    def dots(self, X: Array, Y: Array) -> Array:
+        """Return the inner product of each column of X, conjugated, with the same column of Y."""
+        return self.sum(np.einsum("i...,i...->...", X.conj(), Y))
+
+    def peaks(self, X: Array) -> Array:
+        """Return the largest magnitude in each column."""
+        return self.max(np.abs(X).max(axis=0, initial=0.0))
+
+    def norms(self, X: Array) -> Array:
+        """Return each column's 2-norm, even where its square would overflow or underflow."""
+        squares = self.dots(X, X).real
+        if ((squares > 1e-250) & (squares < 1e250)).all():
+            return np.sqrt(squares)
+        peaks = self.peaks(X)
+        with np.errstate(invalid="ignore", over="ignore"):
+            unit = X / np.where(peaks > 0, peaks, 1.0)
+            return peaks * np.sqrt(self.dots(unit, unit).real)
+
+    def gaussian(self, seed: int, columns: int) -> Array:
+        """Return this process's rows of a standard Gaussian matrix that depends only on `seed` and the split."""
+        return np.random.default_rng([seed, self.start]).standard_normal((self.local_size, columns))
+
+    def take(self, vectors: Any, name: str) -> Array:
+        """Check a user's vector or columns and return this process's rows, as (rows,) or (rows, m).
+
+        The result is float64 or complex128 and may be the user's own array: never write to it.
+        """
+        array = clean_dense(vectors, name)
+        if array.ndim not in (1, 2) or len(array) != self.size:
+            raise InputError(
+                f"{name} has shape {array.shape}, but the matrix needs {self.size} rows: "
+                f"give shape ({self.size},) or ({self.size}, m)."
+            )
+        return array
+
+    def give(self, array: Array, like: Any) -> Any:
+        """Return local rows in the kind of container that `take` was given as `like`."""
+        return array

@@ -1,0 +1,62 @@
+"""The SciPy back end: matrices that one process holds whole."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator
+
+from galerkin.backends.layout import Array, Layout
+from galerkin.backends.matrix import Matrix
+from galerkin.errors import InputError
+
+
+class CsrMatrix(Matrix):
+    """A matrix as `clean_csr` returns it: sorted, finite, with no duplicates and no stored zeros."""
+
+    def __init__(self, csr: csr_array, rows: Layout | None = None, columns: Layout | None = None) -> None:
+        self.csr = csr
+        self.rows = rows or Layout(csr.shape[0])
+        self.columns = columns or Layout(csr.shape[1])
+        self.dtype = csr.dtype
+
+    def multiply(self, X: Array) -> Array:
+        return self.csr @ X
+
+    def adjoint_multiply(self, X: Array) -> Array:
+        if self.dtype.kind == "c":
+            return (self.csr.T @ X.conj()).conj()
+        return self.csr.T @ X
+
+    def local_rows(self) -> csr_array:
+        return self.csr
+
+
+class MatrixFree(Matrix):
+    """A `LinearOperator`, of which only products are known."""
+
+    def __init__(self, operator: LinearOperator, name: str = "the matrix") -> None:
+        self.operator, self.name = operator, name
+        self.rows, self.columns = Layout(operator.shape[0]), Layout(operator.shape[1])
+        self.dtype = np.result_type(operator.dtype, np.float64)
+
+    def multiply(self, X: Array) -> Array:
+        return self._apply(self.operator.matvec if X.ndim == 1 else self.operator.matmat, X)
+
+    def adjoint_multiply(self, X: Array) -> Array:
+        try:
+            return self._apply(self.operator.rmatvec if X.ndim == 1 else self.operator.rmatmat, X)
+        except (NotImplementedError, TypeError) as error:  # SciPy's rmatmat calls a missing rmatvec
+            raise InputError(
+                f"{self.name} is a LinearOperator without a working adjoint: give it `rmatvec` "
+                "(the same function as `matvec` if it is symmetric)."
+            ) from error
+
+    def _apply(self, product: Callable[[Array], Array], X: Array) -> Array:
+        if X.dtype.kind == "c" and self.dtype.kind != "c":  # a real operator may drop imaginary parts
+            return self._apply(product, X.real) + 1j * self._apply(product, X.imag)
+        # The user's function may write to its argument or return a buffer that it reuses.
+        result = np.array(product(X.copy()), dtype=np.result_type(self.dtype, X.dtype))
+        if not np.isfinite(result).all() and np.isfinite(X).all():
+            raise InputError(f"{self.name} is a LinearOperator that returned NaN or inf for a finite vector.")
+        return result

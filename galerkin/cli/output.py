@@ -1,0 +1,37 @@
+"""What the commands print: progress on a terminal's stderr, and strict JSON on stdout."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from galerkin.progress import listening
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Show the announcements made inside the block, if stderr is a terminal."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+
+        def show(activity: str, fraction: float | None) -> None:
+            if not bar.tasks or bar.tasks[0].description != activity:
+                for task in bar.task_ids:
+                    bar.remove_task(task)
+                bar.add_task(activity, total=None if fraction is None else 1.0)
+            bar.update(bar.task_ids[0], completed=fraction or 0.0)
+
+        with listening(show):
+            yield
+
+
+def print_json(record: dict[str, Any]) -> None:
+    """Print one JSON object. A number that is not finite must already be None."""
+    print(json.dumps(record, allow_nan=False, indent=2))
