@@ -54,7 +54,7 @@ class Layout:
             return peaks * np.sqrt(self.dots(unit, unit).real)
 
     def gaussian(self, seed: int, columns: int) -> Array:
-        """Return this process's rows of a standard Gaussian matrix that depends only on `seed` and the split."""
+        """Return local rows of a standard Gaussian matrix that depends only on `seed` and the split."""
         return np.random.default_rng([seed, self.start]).standard_normal((self.local_size, columns))
 
     def take(self, vectors: Any, name: str) -> Array:

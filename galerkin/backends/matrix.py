@@ -34,3 +34,20 @@ class Matrix(ABC):
     def local_rows(self) -> csr_array | None:
         """Return this process's rows, with global column numbers, or None if only products are known."""
         return None
+
+    def identity_minus(self) -> "Matrix":
+        """Return I minus this square matrix."""
+        return IdentityMinus(self)
+
+
+class IdentityMinus(Matrix):
+    """I − A, applied as x − Ax."""
+
+    def __init__(self, A: Matrix) -> None:
+        self.A, self.rows, self.columns, self.dtype = A, A.rows, A.columns, A.dtype
+
+    def multiply(self, X: Array) -> Array:
+        return X - self.A.multiply(X)
+
+    def adjoint_multiply(self, X: Array) -> Array:
+        return X - self.A.adjoint_multiply(X)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import LinearOperator
 
 from galerkin.backends.layout import Array, Layout
@@ -30,6 +30,9 @@ class CsrMatrix(Matrix):
 
     def local_rows(self) -> csr_array:
         return self.csr
+
+    def identity_minus(self) -> "CsrMatrix":
+        return CsrMatrix(eye_array(self.rows.size, format="csr") - self.csr, self.rows, self.columns)
 
 
 class MatrixFree(Matrix):
