@@ -1,0 +1,147 @@
+"""Build arrays from what a file holds, checking each claim before memory is taken for it."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import DTypeLike, NDArray
+
+from galerkin.backends.checks import check_index_range, clean_csr
+from galerkin.errors import InputError
+from galerkin.resources import available_memory
+
+Array = NDArray[Any]
+Matrix = Any  # a NumPy array or a SciPy sparse array
+_ALWAYS_FITS = 2**25
+
+
+class Variable(NamedTuple):
+    """An array in a file, which is not read until `load` is called."""
+
+    shape: tuple[int, ...]
+    sparse: bool
+    load: Callable[[], Matrix]
+
+    @classmethod
+    def of(cls, value: Matrix) -> "Variable":
+        return cls(value.shape, sp.issparse(value), lambda: value)
+
+
+# What every reader returns. A format without names calls its matrix and right-hand side these.
+Variables = dict[str, Variable]
+MATRIX, RHS = "Problem.A", "Problem.b"
+
+
+def check_fits(size: int, what: str) -> None:
+    """Refuse to take `size` bytes if this process cannot have them."""
+    if size > _ALWAYS_FITS and size > (free := available_memory()):
+        raise InputError(f"{what} needs {size / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} GB is free.")
+
+
+def check_sparse_shape(shape: tuple[int, int], entries: int) -> None:
+    """Refuse a sparse matrix that indices or memory cannot hold."""
+    if min(*shape, entries) < 0:
+        raise InputError(f"a size is negative: {shape[0]} by {shape[1]} with {entries} entries.")
+    check_index_range(max(shape), "the longer side of the matrix")
+    check_index_range(entries, "the number of entries")
+    check_fits(
+        16 * shape[0] + 40 * entries, f"a {shape[0]:,} by {shape[1]:,} matrix with {entries:,} entries"
+    )
+
+
+def size_of(stream: BinaryIO) -> int:
+    """Return the length of a stream, leaving its position alone."""
+    position = stream.tell()
+    size = stream.seek(0, os.SEEK_END)
+    stream.seek(position)
+    return size
+
+
+def take(stream: BinaryIO, dtype: DTypeLike, count: int) -> Array:
+    """Read `count` items from the stream's position, and return them in this machine's byte order."""
+    dtype = np.dtype(dtype)
+    size, left = count * dtype.itemsize, size_of(stream) - stream.tell()
+    if not 0 <= size <= left:
+        raise InputError(
+            f"it is cut short or damaged: {size:,} bytes should follow byte {stream.tell():,}, "
+            f"but {max(left, 0):,} do."
+        )
+    check_fits(size, f"an array of {count:,} numbers")
+    items = np.empty(count, dtype)
+    if stream.readinto(items.view(np.uint8)) != size:  # type: ignore[attr-defined]
+        raise InputError("it became shorter while it was being read.")
+    return items if dtype.isnative else items.byteswap(inplace=True).view(dtype.newbyteorder())
+
+
+def complex_from(real: Array, imaginary: Array) -> Array:
+    """Join two parts without arithmetic, which would lose the sign of a zero."""
+    if real.shape != imaginary.shape:
+        raise InputError("it is damaged: the real and imaginary parts differ in length.")
+    values = real.astype(np.complex64 if real.dtype == imaginary.dtype == np.float32 else np.complex128)
+    values.imag = imaginary
+    return values
+
+
+def dense(value: Matrix) -> Array:
+    """Return a matrix as a NumPy array, if that fits in memory."""
+    if not sp.issparse(value):
+        return value
+    rows = " by ".join(f"{side:,}" for side in value.shape)
+    check_fits(2 * math.prod(value.shape) * value.dtype.itemsize, f"a dense copy of the {rows} matrix")
+    return value.toarray()
+
+
+def from_compressed(
+    layout: str, shape: tuple[int, int], starts: Array, indices: Array, values: Array
+) -> sp.csr_array:
+    """Return the matrix given as compressed rows ("csr") or columns ("csc"). Spare room may follow."""
+    check_sparse_shape(shape, len(values))
+    if starts.dtype.kind not in "iu" or indices.dtype.kind not in "iu":
+        raise InputError("it is damaged: the indices of the sparse matrix are not integers.")
+    if starts.shape != (shape[layout == "csc"] + 1,):
+        raise InputError(f"it is damaged: {starts.size:,} pointers do not suit a matrix of shape {shape}.")
+    if starts[0] != 0 or starts[-1] > min(len(indices), len(values)) or (starts[1:] < starts[:-1]).any():
+        raise InputError("it is damaged: the pointers do not rise from 0 to the number of entries.")
+    build = sp.csr_array if layout == "csr" else sp.csc_array
+    count = int(starts[-1])
+    return build((values[:count], indices[:count], starts), shape=shape)
+
+
+def from_entries(
+    shape: tuple[int, int],
+    rows: Array,
+    columns: Array,
+    values: Array,
+    symmetry: str,
+    place: Callable[[int], str],
+) -> sp.csr_array:
+    """Return the matrix with these entries, whose indices count from 0 and are in range.
+
+    Repeated entries add up. Unless `symmetry` is "general", each entry off the diagonal stands for
+    its mirror image too. `place` says where in the file an entry is.
+    """
+    if symmetry != "general":
+        if shape[0] != shape[1]:
+            raise InputError(f"a {symmetry} matrix must be square, but this is {shape[0]} by {shape[1]}.")
+        below, above = rows > columns, rows < columns
+        if below.any() and above.any():
+            pairs = np.maximum(rows, columns).astype(np.int64) * shape[0] + np.minimum(rows, columns)
+            if (twice := np.flatnonzero(above & np.isin(pairs, pairs[below]))).size:
+                row, column = rows[twice[0]] + 1, columns[twice[0]] + 1
+                raise InputError(
+                    f"{place(twice[0])}: the header says {symmetry}, so one triangle should be stored, but "
+                    f"both ({row}, {column}) and ({column}, {row}) are. If the file holds the whole matrix, "
+                    "change the header to say general (type U in Harwell-Boeing)."
+                )
+        off = below | above
+        rows, columns = np.concatenate((rows, columns[off])), np.concatenate((columns, rows[off]))
+        values = np.concatenate((values, mirrored(values[off], symmetry)))
+    return clean_csr(sp.coo_array((values, (rows, columns)), shape=shape), "the matrix")
+
+
+def mirrored(values: Array, symmetry: str) -> Array:
+    """Return the entries that face `values` across the diagonal."""
+    return -values if symmetry == "skew-symmetric" else values.conj() if symmetry == "hermitian" else values

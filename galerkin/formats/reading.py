@@ -1,0 +1,216 @@
+"""Recognise a file by its content, and pick from it the array that is asked for."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from typing import BinaryIO
+
+import numpy as np
+import scipy.sparse as sp
+
+from galerkin.backends.checks import clean_csr, clean_dense
+from galerkin.errors import InputError
+from galerkin.formats import matrix_market, numpy_files, petsc
+from galerkin.formats.arrays import MATRIX, RHS, Array, Matrix, Variable, Variables, check_fits, dense
+from galerkin.formats.inputs import PathLike, file_name, naming, opened, peek, tar_members
+from galerkin.formats.text import plain
+from galerkin.progress import announce
+
+_RHS_NAMES = ("b", "f", "F", "rhs", "RHS")
+_MATRIX_SUFFIX = re.compile(r"\.(mtx|mm|rb|hb|[rcpi][suhzr]a)(\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
+_FOREIGN = {
+    b"\x80": "a pickle, which is never loaded",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard: unpack it first",
+    b"version https://git-lfs": "a Git LFS pointer, not the data: run `git lfs pull`",
+    b"<!DOCTYPE": "a web page, perhaps from a failed download",
+    b"\x89HDF": "HDF5, but not a MAT file",
+}
+
+
+def read_matrix(path: PathLike, *, variable: str | None = None) -> Matrix:
+    """Return the matrix in a file: a `csr_array` if it is stored sparse, otherwise a NumPy array.
+
+    `variable` names one array of a file that holds several. A vector gives one column. Entries are
+    finite, and in double precision unless stored in single. Any fault raises InputError.
+    """
+    with opened(path) as stream:
+        variables = _contents(stream, file_name(path))[1]
+        return _as_matrix(variables[_matrix_name(variables, variable)])
+
+
+def read_vectors(path: PathLike, *, variable: str | None = None) -> Array:
+    """Return the vectors in a file as the columns of a dense array, or its right-hand side if it has one.
+
+    One column gives shape (n,), and so does one row of a table or a MAT file. NumPy's files keep their shape.
+    """
+    with opened(path) as stream:
+        kind, variables = _contents(stream, file_name(path))
+        return _as_vectors(variables[_vectors_name(variables, variable)], kind)
+
+
+def read_system(path: PathLike, *, variable: str | None = None) -> tuple[Matrix, Array | None]:
+    """Return the matrix in a file, and the right-hand side stored with it or None."""
+    with opened(path) as stream:
+        kind, variables = _contents(stream, file_name(path))
+        name = _matrix_name(variables, variable)
+        matrix, rhs = _as_matrix(variables[name]), _rhs_name(variables, name)
+        if rhs is None:
+            return matrix, None
+        vectors = _as_vectors(variables[rhs], kind)
+        return matrix, vectors if len(vectors) == matrix.shape[0] else vectors.ravel()
+
+
+def read_stored(path: PathLike, *, variable: str | None = None) -> Matrix:
+    """Return what `read_matrix` does, except that a dense vector has one dimension."""
+    with opened(path) as stream:
+        kind, variables = _contents(stream, file_name(path))
+        stored = variables[_matrix_name(variables, variable)]
+        return _as_matrix(stored) if stored.sparse else _as_vectors(stored, kind)
+
+
+def _contents(stream: BinaryIO, name: str, *, in_archive: bool = False) -> tuple[str, Variables]:
+    """Return the kind of file and its arrays."""
+    announce(f"Reading {name}")
+    start = peek(stream, 4096)
+    if not start:
+        raise InputError("it is empty.")
+    if start.startswith(b"\x93NUMPY"):
+        return "numpy", numpy_files.read_npy(stream)
+    if start.startswith(b"PK\x03\x04"):
+        return "numpy", numpy_files.read_npz(stream)
+    if petsc.index_type_of(start):
+        return "petsc", petsc.read_petsc(stream)
+    if start[257:262] == b"ustar" and not in_archive:
+        return "archive", _archive(stream)
+    for magic, what in _FOREIGN.items():
+        if start.startswith(magic):
+            raise InputError(f"it is {what}.")
+    text = plain(start)
+    return "market", {MATRIX: Variable.of(matrix_market.read_matrix_market(stream))}
+
+
+def _archive(stream: BinaryIO) -> Variables:
+    """Return the members of a tar file. SuiteSparse puts name/name.mtx and name/name_b.mtx in one."""
+
+    def member(name: str, content: Callable[[], BinaryIO]) -> Variable:
+        def load() -> Matrix:
+            with naming(name):
+                variables = _contents(content(), name, in_archive=True)[1]
+                return variables[_matrix_name(variables, None)].load()
+
+        return Variable((), False, load)
+
+    variables = {
+        _MATRIX_SUFFIX.sub("", posixpath.basename(name)): member(name, content)
+        for name, content in tar_members(stream).items()
+        if _MATRIX_SUFFIX.search(name) and not posixpath.basename(name).startswith("._")
+    }
+    main = min(variables, key=len, default="")
+    if variables and all(name == main or name.startswith(f"{main}_") for name in variables):
+        variables[MATRIX] = variables[main]
+        if f"{main}_b" in variables:
+            variables[RHS] = Variable.of(variables[f"{main}_b"].load())
+    return variables
+
+
+def _choices(variables: Variables) -> str:
+    names = {}
+    for name, variable in variables.items():
+        names.setdefault(
+            id(variable), f"{name!r} ({' by '.join(map(str, variable.shape))})".removesuffix(" ()")
+        )
+    return ", ".join(list(names.values())[:20]) + ", ..." * (len(names) > 20)
+
+
+def _named(variables: Variables, variable: str | None) -> Variables:
+    """Return the array with this name, or those in the struct with this name, or all."""
+    if not variables:
+        raise InputError("it holds no array of numbers.")
+    if variable is None:
+        return variables
+    if str(variable) in variables:
+        return {str(variable): variables[str(variable)]}
+    if fields := {name: item for name, item in variables.items() if name.startswith(f"{variable}.")}:
+        return fields
+    if list(variables) == [MATRIX]:
+        raise InputError(f"it holds one array, so leave out the variable {variable!r}.")
+    raise InputError(f"it has no array of numbers named {variable!r}, only {_choices(variables)}.")
+
+
+def _undecided(variables: Variables) -> InputError:
+    return InputError(f"it holds {_choices(variables)}. Name one, with variable= or --variable.")
+
+
+def _matrix_name(variables: Variables, variable: str | None) -> str:
+    """Pick the only array; or else the only one that is not a scalar, not a vector, square or sparse."""
+    variables = _named(variables, variable)
+    if MATRIX in variables:
+        return MATRIX
+    arrays = [name for name, item in variables.items() if max(item.shape, default=1) > 1]
+    wide = [name for name in arrays if len(variables[name].shape) == 2 and min(variables[name].shape) > 1]
+    square = [name for name in wide if len(set(variables[name].shape)) == 1]
+    sparse = [name for name in wide if variables[name].sparse]
+    for names in (list(variables), arrays, wide, square or sparse):
+        if len(names) == 1:
+            return names[0]
+    raise _undecided(variables)
+
+
+def _rhs_name(variables: Variables, matrix: str) -> str | None:
+    """Return the name of the one right-hand side that stands beside a matrix and has its length."""
+    if variables.get(MATRIX) is variables[matrix] and RHS in variables:
+        return RHS
+    rows = variables[matrix].shape[:1]
+    beside = [matrix[: matrix.rfind(".") + 1] + name for name in _RHS_NAMES]
+    names = [
+        name
+        for name in beside
+        if name in variables
+        and name != matrix
+        and (variables[name].shape[:1] == rows or variables[name].shape == (1, *rows))
+    ]
+    return names[0] if len(names) == 1 else None
+
+
+def _vectors_name(variables: Variables, variable: str | None) -> str:
+    variables = _named(variables, variable)
+    if MATRIX in variables:
+        return RHS if RHS in variables else MATRIX
+    arrays = [name for name, item in variables.items() if max(item.shape, default=1) > 1]
+    called_rhs = [name for name in variables if name.rpartition(".")[2] in _RHS_NAMES]
+    for names in (list(variables), arrays, called_rhs):
+        if len(names) == 1:
+            return names[0]
+    raise _undecided(variables)
+
+
+def _checked(variable: Variable) -> Matrix:
+    """Load an array. Single precision is kept, since it tells a solver how the entries were rounded."""
+    value = variable.load()
+    if value.ndim > 2:
+        raise InputError(f"it holds an array of shape {value.shape}, not a matrix or a vector.")
+    single = value.dtype in (np.float32, np.complex64)
+    if value.dtype not in (np.float64, np.complex128):
+        check_fits(16 * value.size, "converting it to double precision")
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not sp.issparse(value):
+            clean = clean_dense(np.atleast_1d(value), "the array")
+            return np.atleast_1d(value) if single else clean
+        clean = clean_csr(value.reshape(-1, 1) if value.ndim == 1 else value, "the matrix")
+        exact = single and np.array_equal(clean.data, clean.data.astype(value.dtype))
+    return clean.astype(value.dtype) if exact else clean
+
+
+def _as_matrix(variable: Variable) -> Matrix:
+    value = _checked(variable)
+    return value[:, None] if value.ndim == 1 else value
+
+
+def _as_vectors(variable: Variable, kind: str) -> Array:
+    value = dense(_checked(variable))
+    if value.ndim == 1 or (kind == "numpy" and not variable.sparse):
+        return value
+    return (
+        value.ravel() if value.shape[1] == 1 or (len(value) == 1 and kind in ("matlab", "table")) else value
+    )
