@@ -30,9 +30,9 @@ class Variable(NamedTuple):
         return cls(value.shape, sp.issparse(value), lambda: value)
 
 
-# What every reader returns. A format without names calls its matrix and right-hand side these.
+# What every reader returns. Where the format says which array plays which part, it has one of these names.
 Variables = dict[str, Variable]
-MATRIX, RHS = "Problem.A", "Problem.b"
+MATRIX, RHS = "matrix", "rhs"
 
 
 def check_fits(size: int, what: str) -> None:

@@ -21,7 +21,11 @@ from galerkin.formats.arrays import (
 )
 from galerkin.formats.text import is_finite_number, load_table, not_a_number, plain, quoted, read_bytes
 
-BANNER = re.compile(rb"\s*%+[ \t]*MatrixMarket", re.IGNORECASE)
+# Comments may come first. The rest of the line is taken as the banner only if a known word starts it.
+_BANNER = re.compile(
+    rb"\s*+(?:%[^\n]*+\n\s*+)*?(?:%%[ \t]*MatrixMarket|%+[ \t]*Matrix ?Market(?=[ \t]+(?:matrix|vector)))",
+    re.IGNORECASE,
+)
 _BANNER_WORDS = (
     ("matrix", "vector"),
     ("coordinate", "array"),
@@ -47,6 +51,18 @@ class Header(NamedTuple):
         return {"pattern": 0, "complex": 2}.get(self.field, 1)
 
 
+def has_banner(start: bytes) -> bool:
+    return bool(_BANNER.match(start))
+
+
+def lacks_banner(table: Array) -> bool:
+    """Say whether a table is a size line followed by just the entries that it promises."""
+    if table.shape[1] != 3 or len(table) < 4 or table[0, 2] != len(table) - 1 or table.dtype.kind == "c":
+        return False
+    places = table[1:, :2]
+    return bool(((places >= 0) & (places <= table[0, :2]) & (places == np.rint(places))).all())
+
+
 def _lines(text: bytes, offset: int = 0, first: int = 1) -> Iterator[tuple[int, list[bytes], int]]:
     """Yield the number, words and end of each line that is neither blank nor a comment."""
     lines = io.BytesIO(text)
@@ -57,7 +73,7 @@ def _lines(text: bytes, offset: int = 0, first: int = 1) -> Iterator[tuple[int, 
 
 
 def _banner(text: bytes) -> list[str]:
-    if not (match := BANNER.match(text)):
+    if not (match := _BANNER.match(text)):
         return ["matrix", "coordinate", "real", "general"]
     line = text.count(b"\n", 0, match.end()) + 1
     words = text[match.end() : match.end() + 1024].partition(b"\n")[0].decode("latin-1").lower().split()
@@ -83,7 +99,7 @@ def parse_header(text: bytes) -> Header:
         raise InputError(
             f"line {line}: the size line should give the number of {', '.join(names)}, "
             f"but is {quoted(b' '.join(words))}."
-            + ("" if BANNER.match(text) else " The %%MatrixMarket banner is missing too.")
+            + ("" if _BANNER.match(text) else " The %%MatrixMarket banner is missing too.")
         )
     rows, columns = int(words[0]), int(words[1]) if sides == 2 else 1
     if symmetry != "general" and rows != columns:
@@ -187,7 +203,7 @@ def read_matrix_market(stream: BinaryIO) -> Matrix:
         return assemble_array(header, values)
     rows, columns = body.indices(table, 0), body.indices(table, 1)
     lower, upper = (rows > columns).any(), (rows < columns).any()
-    if not BANNER.match(text) and header.shape[0] == header.shape[1] and lower != upper:
+    if not _BANNER.match(text) and header.shape[0] == header.shape[1] and lower != upper:
         raise InputError(
             "line 1: it has no banner and holds one triangle, so it may or may not be symmetric. Add the line "
             "'%%MatrixMarket matrix coordinate real symmetric', or the same with 'general'."

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from galerkin.backends.checks import clean_csr, clean_dense
 from galerkin.errors import InputError
-from galerkin.formats import matrix_market, numpy_files, petsc
+from galerkin.formats import harwell_boeing, matlab, matrix_market, numpy_files, petsc, tables
 from galerkin.formats.arrays import MATRIX, RHS, Array, Matrix, Variable, Variables, check_fits, dense
 from galerkin.formats.inputs import PathLike, file_name, naming, opened, peek, tar_members
 from galerkin.formats.text import plain
@@ -61,12 +61,13 @@ def read_system(path: PathLike, *, variable: str | None = None) -> tuple[Matrix,
         return matrix, vectors if len(vectors) == matrix.shape[0] else vectors.ravel()
 
 
-def read_stored(path: PathLike, *, variable: str | None = None) -> Matrix:
-    """Return what `read_matrix` does, except that a dense vector has one dimension."""
+def read_stored(path: PathLike, *, variable: str | None = None) -> tuple[Matrix, str | None]:
+    """Return the matrix, in one dimension if it is a dense vector, and the name of its right-hand side."""
     with opened(path) as stream:
         kind, variables = _contents(stream, file_name(path))
-        stored = variables[_matrix_name(variables, variable)]
-        return _as_matrix(stored) if stored.sparse else _as_vectors(stored, kind)
+        name = _matrix_name(variables, variable)
+        stored = variables[name]
+        return _as_matrix(stored) if stored.sparse else _as_vectors(stored, kind), _rhs_name(variables, name)
 
 
 def _contents(stream: BinaryIO, name: str, *, in_archive: bool = False) -> tuple[str, Variables]:
@@ -86,8 +87,31 @@ def _contents(stream: BinaryIO, name: str, *, in_archive: bool = False) -> tuple
     for magic, what in _FOREIGN.items():
         if start.startswith(magic):
             raise InputError(f"it is {what}.")
+    if matlab.is_matlab(start):
+        variables = matlab.read_matlab(stream)
+        suitesparse = {MATRIX: "Problem.A", RHS: "Problem.b"}
+        return "matlab", variables | {
+            role: variables[at] for role, at in suitesparse.items() if at in variables
+        }
     text = plain(start)
-    return "market", {MATRIX: Variable.of(matrix_market.read_matrix_market(stream))}
+    if harwell_boeing.HEADER.match(text):
+        return "boeing", harwell_boeing.read_harwell_boeing(stream)
+    suffix = re.sub(r"\.(gz|bz2|xz)$", "", name.lower()).rpartition(".")[2]
+    if matrix_market.has_banner(text) or (suffix in ("mtx", "mm") and not re.match(rb"\s*\S+\s*\n", text)):
+        return "market", {MATRIX: Variable.of(matrix_market.read_matrix_market(stream))}
+    if _MATRIX_SUFFIX.search(name) and suffix not in ("mtx", "mm"):
+        raise InputError(
+            "line 3: it should start with a type such as RUA and three sizes, as in Harwell-Boeing."
+        )
+    if suffix in ("npy", "npz", "mat", "petsc") and (len(start) < 128 or b"\0" in text):
+        raise InputError(f"it does not start as a .{suffix} file does: it is cut short, damaged or misnamed.")
+    table = tables.read_table(stream)
+    if matrix_market.lacks_banner(table) and suffix != "csv":
+        raise InputError(
+            "line 1: it looks like a Matrix Market file without its banner. "
+            "Give it the suffix .mtx if it is one, or save it as .csv if it is a table."
+        )
+    return "table", {MATRIX: Variable.of(table)}
 
 
 def _archive(stream: BinaryIO) -> Variables:
@@ -115,7 +139,7 @@ def _archive(stream: BinaryIO) -> Variables:
 
 
 def _choices(variables: Variables) -> str:
-    names = {}
+    names: dict[int, str] = {}
     for name, variable in variables.items():
         names.setdefault(
             id(variable), f"{name!r} ({' by '.join(map(str, variable.shape))})".removesuffix(" ()")
@@ -175,8 +199,10 @@ def _rhs_name(variables: Variables, matrix: str) -> str | None:
 
 def _vectors_name(variables: Variables, variable: str | None) -> str:
     variables = _named(variables, variable)
-    if MATRIX in variables:
-        return RHS if RHS in variables else MATRIX
+    if RHS in variables:
+        return RHS
+    if MATRIX in variables and not any(name in variables for name in _RHS_NAMES):
+        return MATRIX
     arrays = [name for name, item in variables.items() if max(item.shape, default=1) > 1]
     called_rhs = [name for name in variables if name.rpartition(".")[2] in _RHS_NAMES]
     for names in (list(variables), arrays, called_rhs):

@@ -1,0 +1,72 @@
+"""Split a text file, as a spreadsheet saves it or a person types it, into rows of cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple
+
+from galerkin.errors import InputError
+from galerkin.formats.inputs import PathLike, opened
+from galerkin.formats.text import read_bytes
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+
+class Row(NamedTuple):
+    line: int  # on which the row starts, counting from 1
+    cells: list[str]  # stripped of white space; the last is not empty
+
+
+class Sheet(NamedTuple):
+    separator: str | None  # None if no line is split, or only by spaces
+    rows: list[Row]  # without the empty ones
+
+
+def read_sheet(path: PathLike) -> Sheet:
+    """Return the cells of a file in UTF-8, UTF-16 or Windows-1252, separated by tabs, ";", "|" or commas."""
+    with opened(path) as stream:
+        return parse_sheet(read_bytes(stream))
+
+
+def parse_sheet(data: bytes) -> Sheet:
+    from charset_normalizer import from_bytes
+
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError("it is a workbook, not text. Save it as CSV.")
+    decoded = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False).best()
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252.")
+    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+    if stated := re.match(r'"?sep=(.)"?\1*\n', text):  # Excel's own way to say it
+        separator: str | None = stated[1]
+        text = text[stated.end() - 1 :]
+    else:
+        separator = _separator(text)
+    rows, line = [], 1
+    reader = csv.reader(io.StringIO(text), delimiter=separator or "\t", skipinitialspace=True)
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"line {line}: a quotation mark is never closed, or a cell is too long ({error})."
+        ) from None
+    return Sheet(separator, rows)
+
+
+def _separator(text: str) -> str | None:
+    """Return the first mark that most lines have. A comma comes last, since it may be part of a number."""
+    unquoted = re.sub(r'"[^"]*"', "q", text[: 2**16])
+    lines = list(islice(filter(None, map(str.strip, unquoted.split("\n"))), 200))
+    lines = [line for line in lines if not line.startswith(("# ", "%"))]
+    counts = Counter(mark for line in lines for mark in "\t;|," if mark in line)
+    if not counts:
+        return None
+    return next(mark for mark in "\t;|," if 2 * counts[mark] > max(counts.values()))
