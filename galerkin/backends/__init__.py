@@ -7,14 +7,31 @@ and reduces over processes; a `Matrix` multiplies. One process is the plain case
 import sys
 from typing import Any
 
+from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator
 
 from galerkin.backends.checks import clean_csr
-from galerkin.backends.layout import Layout
-from galerkin.backends.matrix import Array, Matrix
+from galerkin.backends.dense import DenseMatrix
+from galerkin.backends.layout import Array, Layout, scale_rows
+from galerkin.backends.matrix import Matrix, SparseMatrix, StoredMatrix
 from galerkin.backends.serial import CsrMatrix, MatrixFree
+from galerkin.errors import InputError
 
-__all__ = ["Array", "CsrMatrix", "Layout", "Matrix", "MatrixFree", "as_matrix", "is_petsc"]
+__all__ = [
+    "Array",
+    "CsrMatrix",
+    "DenseMatrix",
+    "Layout",
+    "Matrix",
+    "MatrixFree",
+    "SparseMatrix",
+    "StoredMatrix",
+    "as_columns",
+    "as_matrix",
+    "is_petsc",
+    "scale_rows",
+    "sparse_matrix",
+]
 
 
 def is_petsc(value: Any) -> bool:
@@ -34,3 +51,37 @@ def as_matrix(value: Any, name: str = "the matrix") -> Matrix:
     if isinstance(value, LinearOperator):
         return MatrixFree(value, name)
     return CsrMatrix(clean_csr(value, name))
+
+
+def sparse_matrix(local_rows: csr_array, rows: Layout, columns: Layout) -> SparseMatrix:
+    """Return the matrix of which this process holds `local_rows`, with global column numbers."""
+    if not columns.distributed:
+        return CsrMatrix(local_rows, rows, columns)
+    from galerkin.backends.petsc.sparse import DistributedCsr
+
+    return DistributedCsr.from_rows(local_rows, rows, columns)
+
+
+def as_columns(value: Any, rows: Layout, name: str) -> Matrix:
+    """Check a user's tall matrix, such as a basis, against `rows` and wrap it, dense or sparse as it came."""
+    if isinstance(value, Matrix):
+        return value
+    if is_petsc(value):
+        from galerkin.backends.petsc import columns_from_petsc
+
+        return columns_from_petsc(value, rows, name)
+    if isinstance(value, LinearOperator):
+        matrix: Matrix = MatrixFree(value, name)
+    elif issparse(value):
+        with rows.together():
+            csr = clean_csr(value.reshape(-1, 1) if value.ndim == 1 else value, name)
+        matrix = CsrMatrix(csr, rows.split(csr.shape[0]))
+    else:
+        array = rows.take(value, name)
+        return DenseMatrix(array[:, None] if array.ndim == 1 else array, rows)
+    width = matrix.shape[1]
+    if rows.any([matrix.rows.local_size != rows.local_size, rows.max(width) != width]):
+        spread = ", split over the processes as its own are" if rows.distributed else ""
+        raise InputError(f"{name} has {matrix.shape[0]} rows, but the matrix needs {rows.size} rows{spread}.")
+    matrix.rows = rows
+    return matrix

@@ -34,8 +34,11 @@ def _first_not_finite(values: NDArray[Any]) -> tuple[int, ...] | None:
     return tuple(map(int, places[0])) if len(places) else None
 
 
-def clean_dense(value: Any, name: str) -> NDArray[Any]:
-    """Return `value` as a finite float64 or complex128 array, which may be `value` itself."""
+def clean_dense(value: Any, name: str, first_row: int = 0) -> NDArray[Any]:
+    """Return `value` as a finite float64 or complex128 array, which may be `value` itself.
+
+    Messages number its rows from `first_row`.
+    """
     if sp.issparse(value):
         value = (
             clean_csr(value.reshape(-1, 1) if value.ndim == 1 else value, name).toarray().reshape(value.shape)
@@ -48,7 +51,8 @@ def clean_dense(value: Any, name: str) -> NDArray[Any]:
         raise InputError(f"{name} is not a rectangular array of numbers.") from error
     array = array.astype(_double(array.dtype, name), copy=False)
     if (place := _first_not_finite(array)) is not None:
-        where = ", ".join(f"{axis} {index}" for axis, index in zip(("row", "column"), place, strict=False))
+        axes = zip(("row", "column"), place, (first_row, 0), strict=False)
+        where = ", ".join(f"{axis} {first + index}" for axis, index, first in axes)
         raise InputError(f"{name} holds {array[place]} at {where or 'its only entry'} (counting from 0).")
     return array
 
@@ -112,9 +116,14 @@ def clean_csr(value: Any, name: str) -> sp.csr_array:
         csr = csr.copy()
         csr.sum_duplicates()
         csr.eliminate_zeros()
+    check_finite(csr, name)
+    return csr
+
+
+def check_finite(csr: sp.csr_array, name: str, first_row: int = 0) -> None:
+    """Refuse a NaN or inf, naming its place. Rows are numbered from `first_row`."""
     if (place := _first_not_finite(csr.data)) is not None:
-        row = np.searchsorted(csr.indptr, place[0], side="right") - 1
+        row = first_row + np.searchsorted(csr.indptr, place[0], side="right") - 1
         raise InputError(
             f"{name} holds {csr.data[place]} at row {row}, column {csr.indices[place]} (counting from 0)."
         )
-    return csr

@@ -1,5 +1,6 @@
 """How the rows of vectors are spread over processes, and the reductions across them."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from galerkin.backends.checks import clean_dense
 from galerkin.errors import InputError
+from galerkin.resources import thread_count
 
 Array = NDArray[Any]
 
@@ -30,6 +32,29 @@ class Layout:
     def max(self, values: Any) -> Any:
         """Take the entrywise maximum of a real number or small array over the processes."""
         return values
+
+    def any(self, flags: Any) -> bool:
+        """Say whether any flag is set on any process."""
+        return bool(self.max(float(np.any(flags))))
+
+    def gather(self, array: Array) -> Array:
+        """Stack every process's rows on all of them. Meant for arrays far shorter than n."""
+        return array
+
+    def split(self, local_size: int) -> "Layout":
+        """Return a layout on the same processes in which this one holds `local_size` rows."""
+        return Layout(local_size)
+
+    def together(self) -> AbstractContextManager[None]:
+        """Raise on every process an error that the block raises on any. The block must not communicate."""
+        return nullcontext()
+
+    def threads(self) -> int:
+        """Return this process's share of the cores."""
+        return thread_count()
+
+    def tidy(self) -> None:
+        """Free the shared objects that every process has let go of."""
 
     def inner(self, X: Array, Y: Array) -> Array:
         """Return X'Y, conjugating X."""
@@ -73,3 +98,12 @@ class Layout:
     def give(self, array: Array, like: Any) -> Any:
         """Return local rows in the kind of container that `take` was given as `like`."""
         return array
+
+    def native(self, array: Array) -> Any:
+        """Return local rows in the back end's own container: a NumPy array, or a PETSc Vec or Mat."""
+        return array
+
+
+def scale_rows(factors: Array | None, X: Array) -> Array:
+    """Return diag(factors)·X for a vector or columns. None stands for ones, and returns X itself."""
+    return X if factors is None else (factors * X.T).T

@@ -1,12 +1,16 @@
 """What the algorithms may ask of a matrix."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from galerkin.backends.layout import Array, Layout
+from galerkin.backends.layout import Array, Layout, scale_rows
+
+if TYPE_CHECKING:
+    from galerkin.backends.direct import Factor
 
 
 class Matrix(ABC):
@@ -18,6 +22,8 @@ class Matrix(ABC):
     rows: Layout
     columns: Layout
     dtype: np.dtype[Any]
+    nullspace: Array | None = None  # local rows of the vectors that the user declared
+    near_nullspace: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -38,6 +44,98 @@ class Matrix(ABC):
     def identity_minus(self) -> "Matrix":
         """Return I minus this square matrix."""
         return IdentityMinus(self)
+
+    def magnitude(self, x: Array, adjoint: bool = False) -> Array:
+        """Return |M|x, or |M|'x, for a vector x ≥ 0.
+
+        Where only products are known it is an estimate, from products with x under random factors.
+        """
+        layout, product = (self.rows, self.adjoint_multiply) if adjoint else (self.columns, self.multiply)
+        return 4 * np.abs(product(scale_rows(x, layout.gaussian(0, 6)))).mean(axis=1)
+
+    def times(self, other: "Matrix") -> "Matrix":
+        """Return the product with another matrix: stored if both are, and otherwise applied in turn."""
+        return Product(self, other)
+
+
+class StoredMatrix(Matrix):
+    """A matrix whose entries are known."""
+
+    @abstractmethod
+    def scaled(self, left: Array | None, right: Array | None = None) -> "StoredMatrix":
+        """Return diag(left)·M·diag(right). None stands for ones."""
+
+    @abstractmethod
+    def diagonal(self) -> Array:
+        """Return this process's part of the diagonal of a square matrix."""
+
+    @abstractmethod
+    def factorise(self, hermitian: bool = False) -> "Factor":
+        """Factorise a square matrix. Raises `SingularError` on an exactly zero pivot."""
+
+    @abstractmethod
+    def native(self) -> Any:
+        """Return a copy for the user: a NumPy or SciPy array, or a PETSc Mat if it is distributed."""
+
+    def gains_from_symmetry(self) -> bool:
+        """Say whether this square matrix is Hermitian up to rounding and `factorise` can use that."""
+        return False
+
+
+class SparseMatrix(StoredMatrix):
+    """A matrix stored by compressed rows."""
+
+    @abstractmethod
+    def local_rows(self) -> csr_array:
+        """Return this process's rows, with global column numbers."""
+
+    @abstractmethod
+    def own_block(self) -> csr_array:
+        """Return the entries whose row and column are both this process's, with local numbers."""
+
+    @abstractmethod
+    def scaled(self, left: Array | None, right: Array | None = None) -> "SparseMatrix":
+        """Return diag(left)·M·diag(right). None stands for ones."""
+
+    @abstractmethod
+    def adjoint(self) -> "SparseMatrix":
+        """Return the conjugate transpose, stored by rows."""
+
+    @abstractmethod
+    def adjoint_times(self, other: "SparseMatrix") -> "SparseMatrix":
+        """Return the product of the conjugate transpose with a sparse matrix."""
+
+    @abstractmethod
+    def sparse_times(self, other: "SparseMatrix") -> "SparseMatrix":
+        """Return the product with a sparse matrix."""
+
+    @abstractmethod
+    def panels(self, X: Array, weights: Array | None) -> Callable[[slice], Array]:
+        """Return a function that gives local rows of M·diag(weights)·X. Threads may call it."""
+
+    def diagonal(self) -> Array:
+        return self.own_block().diagonal()
+
+    def times(self, other: Matrix) -> Matrix:
+        from galerkin.backends.dense import DenseMatrix
+
+        if isinstance(other, DenseMatrix):
+            return DenseMatrix(self.multiply(other.array), self.rows)
+        return self.sparse_times(other) if isinstance(other, SparseMatrix) else Product(self, other)
+
+
+class Product(Matrix):
+    """Two matrices applied in turn."""
+
+    def __init__(self, left: Matrix, right: Matrix) -> None:
+        self.left, self.right, self.rows, self.columns = left, right, left.rows, right.columns
+        self.dtype = np.result_type(left.dtype, right.dtype)
+
+    def multiply(self, X: Array) -> Array:
+        return self.left.multiply(self.right.multiply(X))
+
+    def adjoint_multiply(self, X: Array) -> Array:
+        return self.right.adjoint_multiply(self.left.adjoint_multiply(X))
 
 
 class IdentityMinus(Matrix):

@@ -6,13 +6,18 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import LinearOperator
 
+from galerkin.backends import direct
+from galerkin.backends.csr import adjoint_of, magnitudes, product, row_panels, scale_entries
 from galerkin.backends.layout import Array, Layout
-from galerkin.backends.matrix import Matrix
+from galerkin.backends.matrix import Matrix, SparseMatrix
 from galerkin.errors import InputError
 
 
-class CsrMatrix(Matrix):
-    """A matrix as `clean_csr` returns it: sorted, finite, with no duplicates and no stored zeros."""
+class CsrMatrix(SparseMatrix):
+    """Compressed rows whose columns every process holds whole. The rows may be spread, as a basis's are.
+
+    From `as_matrix` they are sorted and finite, with no duplicates and no stored zeros.
+    """
 
     def __init__(self, csr: csr_array, rows: Layout | None = None, columns: Layout | None = None) -> None:
         self.csr = csr
@@ -25,14 +30,55 @@ class CsrMatrix(Matrix):
 
     def adjoint_multiply(self, X: Array) -> Array:
         if self.dtype.kind == "c":
-            return (self.csr.T @ X.conj()).conj()
-        return self.csr.T @ X
+            return self.rows.sum((self.csr.T @ X.conj()).conj())
+        return self.rows.sum(self.csr.T @ X)
 
     def local_rows(self) -> csr_array:
         return self.csr
 
     def identity_minus(self) -> "CsrMatrix":
         return CsrMatrix(eye_array(self.rows.size, format="csr") - self.csr, self.rows, self.columns)
+
+    def own_block(self) -> csr_array:
+        return self.csr
+
+    def magnitude(self, x: Array, adjoint: bool = False) -> Array:
+        return self.rows.sum(magnitudes(self.csr).T @ x) if adjoint else magnitudes(self.csr) @ x
+
+    def scaled(self, left: Array | None, right: Array | None = None) -> "CsrMatrix":
+        return CsrMatrix(scale_entries(self.csr, left, right), self.rows, self.columns)
+
+    def adjoint(self) -> "CsrMatrix":
+        return CsrMatrix(adjoint_of(self.csr), self.columns, self.rows)
+
+    def adjoint_times(self, other: SparseMatrix) -> "CsrMatrix":
+        theirs = other.local_rows()
+        if self.csr.nnz > theirs.nnz:  # transpose the smaller factor
+            result = adjoint_of(product(adjoint_of(theirs), self.csr))
+        else:
+            result = product(adjoint_of(self.csr), theirs)
+        if self.rows.distributed:
+            result = csr_array(self.rows.sum(result.toarray()))
+        return CsrMatrix(result, self.columns, other.columns)
+
+    def sparse_times(self, other: SparseMatrix) -> "CsrMatrix":
+        return CsrMatrix(product(self.csr, other.local_rows()), self.rows, other.columns)
+
+    def panels(self, X: Array, weights: Array | None) -> Callable[[slice], Array]:
+        return row_panels(self.csr, X, weights)
+
+    def gains_from_symmetry(self) -> bool:
+        roots = np.sqrt(np.abs(self.csr.diagonal()))
+        if not (roots > 1e-140).all():
+            return False
+        unit = scale_entries(self.csr, 1 / roots, 1 / roots)
+        return bool(np.abs((unit - adjoint_of(unit)).data).max(initial=0.0) <= 4e-16)
+
+    def factorise(self, hermitian: bool = False) -> direct.Factor:
+        return direct.factorise(self.native(), hermitian=hermitian)
+
+    def native(self) -> csr_array:
+        return self.csr.sorted_indices()
 
 
 class MatrixFree(Matrix):

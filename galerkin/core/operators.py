@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from galerkin.backends import Matrix, as_matrix
+from galerkin.backends import Array, Matrix, as_matrix
 from galerkin.errors import InputError
 
 
@@ -14,6 +14,10 @@ class Operator:
 
     matrix: Matrix
     iteration: Matrix | None = None
+
+    def magnitude(self, x: Array) -> Array:
+        """Return |L|x for x ≥ 0, with I + |A| for |L| if the user gave A, since rounding is relative to that."""
+        return self.matrix.magnitude(x) if self.iteration is None else x + self.iteration.magnitude(x)
 
 
 class Equation(ABC):

@@ -1,0 +1,68 @@
+"""From what a user passes as a basis or test space to what a `Projection` takes."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from galerkin.backends import Matrix, SparseMatrix, as_columns
+from galerkin.core.operators import Operator
+from galerkin.core.projection import Projection
+from galerkin.core.weights import as_weights
+from galerkin.errors import InputError
+from galerkin.progress import announce
+from galerkin.subspaces.aggregation import aggregation, smoothed_aggregation
+
+BUILDERS: dict[str, Callable[[Operator, int], Matrix]] = {
+    "aggregation": aggregation,
+    "smoothed-aggregation": smoothed_aggregation,
+}
+
+
+def is_builder(text: str) -> bool:
+    """Say whether `text` starts with a builder's name, as "aggregation:1000" does."""
+    return text.partition(":")[0].strip().lower() in BUILDERS
+
+
+def default_size(operator: Operator) -> int:
+    """Return a tenth of the unknowns, up to 1000; up to 100 where each column costs a product."""
+    L = operator.matrix
+    return max(1, min(L.rows.size // 10, 1000 if isinstance(L, SparseMatrix) else 100))
+
+
+def parse_builder(operator: Operator, text: str) -> tuple[str, int]:
+    """Return the name and size in "NAME" or "NAME:SIZE"."""
+    name, colon, size = (part.strip() for part in text.lower().partition(":"))
+    if name not in BUILDERS:
+        raise InputError(
+            f"the basis {text!r} names no builder: use {' or '.join(f'{name}:SIZE' for name in BUILDERS)}. "
+            "To use a file, read it with galerkin.read_matrix first."
+        )
+    if not colon:
+        return name, default_size(operator)
+    n = operator.matrix.rows.size
+    if not (size.isdecimal() and len(size) < 20 and 1 <= int(size) <= n):
+        raise InputError(
+            f"the size in the basis {text!r} must be a whole number from 1 to {n}, the number of unknowns."
+        )
+    return name, int(size)
+
+
+def resolve_basis(operator: Operator, basis: Any, name: str = "the basis") -> Matrix:
+    """Return the checked n×k matrix for a dense, sparse or PETSc matrix, or for a builder's name."""
+    if not isinstance(basis, str | os.PathLike):
+        return as_columns(basis, operator.matrix.rows, name)
+    builder, size = parse_builder(operator, str(basis))
+    announce("Building the basis")
+    return BUILDERS[builder](operator, size)
+
+
+def build_projection(
+    operator: Operator, basis: Any, weights: Any, test: Any, normal: bool = False
+) -> Projection:
+    """Check a user's basis, weights and test space, and return their projection."""
+    weights = as_weights(weights, operator.matrix.rows)
+    if not isinstance(test, str) or is_builder(test):
+        test = resolve_basis(operator, test, "the test basis")
+    basis = resolve_basis(operator, basis)
+    announce("Projecting")
+    return Projection(operator, basis, weights=weights, test=test, normal=normal)

@@ -1,0 +1,109 @@
+"""Dense matrices with few columns, worked through in row panels that stay in the cache."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.linalg import get_lapack_funcs, lu_solve
+
+from galerkin.backends.layout import Array, Layout, scale_rows
+from galerkin.backends.matrix import Matrix, Product, SparseMatrix, StoredMatrix
+from galerkin.errors import SingularError
+
+PANEL_ENTRIES = 2**16
+THREADED_ENTRIES = 2**21
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def sum_panels(rows: Layout, width: int, work: Callable[[slice], Any]) -> Any:
+    """Add up `work` over panels of this process's rows of a matrix `width` wide, on its threads.
+
+    Each thread has a fixed share, so the same thread count gives the same bits.
+    """
+    height, count = max(PANEL_ENTRIES // max(width, 1), 512), rows.local_size
+    panels = [slice(start, min(start + height, count)) for start in range(0, max(count, 1), height)]
+
+    def add(share: list[slice]) -> Any:
+        with np.errstate(all="ignore"):  # callers look at the result for overflow
+            return sum(map(work, share))
+
+    if count * width < THREADED_ENTRIES:
+        return add(panels)
+    threads = min(rows.threads(), len(panels))
+    shares = [panels[len(panels) * i // threads : len(panels) * (i + 1) // threads] for i in range(threads)]
+    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(add, shares))
+
+
+class _DenseLU:
+    name = "lapack"
+
+    def __init__(self, array: Array) -> None:
+        (getrf,) = get_lapack_funcs(["getrf"], [array])
+        *self.factors, zero_pivot = getrf(array)
+        if zero_pivot:
+            raise SingularError("the matrix is singular.")
+
+    def solve(self, F: Array, adjoint: bool = False) -> Array:
+        # SciPy shifts the pivots in place while it solves, so each call gets its own.
+        return lu_solve((self.factors[0], self.factors[1].copy()), F, 2 * adjoint, check_finite=False)
+
+
+class DenseMatrix(StoredMatrix):
+    """Dense rows, which may be spread over processes; every process holds the columns whole."""
+
+    def __init__(self, array: Array, rows: Layout | None = None) -> None:
+        self.array, self.dtype = array, array.dtype
+        self.rows, self.columns = rows or Layout(len(array)), Layout(array.shape[1])
+
+    def multiply(self, X: Array) -> Array:
+        return self._multiply(X, lambda panel: panel)
+
+    def adjoint_multiply(self, X: Array) -> Array:
+        return self._adjoint_multiply(X, lambda panel: panel.conj())
+
+    def magnitude(self, x: Array, adjoint: bool = False) -> Array:
+        return self._adjoint_multiply(x, np.abs) if adjoint else self._multiply(x, np.abs)
+
+    def _multiply(self, X: Array, read: Callable[[Array], Array]) -> Array:
+        result = np.empty((len(self.array), *X.shape[1:]), np.result_type(read(self.array[:0]), X))
+
+        def fill(rows: slice) -> int:
+            np.dot(read(self.array[rows]), X, out=result[rows])
+            return 0
+
+        sum_panels(self.rows, self.columns.size, fill)
+        return result
+
+    def _adjoint_multiply(self, X: Array, read: Callable[[Array], Array]) -> Array:
+        return self.rows.sum(
+            sum_panels(self.rows, self.columns.size, lambda rows: np.dot(read(self.array[rows]).T, X[rows]))
+        )
+
+    def times(self, other: Matrix) -> Matrix:
+        if isinstance(other, SparseMatrix):
+            return DenseMatrix(self.multiply(other.local_rows().toarray()), self.rows)
+        if isinstance(other, DenseMatrix):
+            return DenseMatrix(self.multiply(other.array), self.rows)
+        return Product(self, other)
+
+    def scaled(self, left: Array | None, right: Array | None = None) -> "DenseMatrix":
+        array = scale_rows(left, self.array)
+        return DenseMatrix(array if right is None else array * right, self.rows)
+
+    def diagonal(self) -> Array:
+        return self.array.diagonal()
+
+    def factorise(self, hermitian: bool = False) -> _DenseLU:
+        return _DenseLU(self.array)
+
+    def native(self) -> Array:
+        return self.array.copy()

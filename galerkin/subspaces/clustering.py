@@ -1,0 +1,99 @@
+"""Grouping a matrix's unknowns into a requested number of strongly connected aggregates."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from galerkin.backends import Array
+from galerkin.backends.csr import adjoint_of, compact, magnitudes, product, scale_entries
+
+WEAK = 0.05  # a link weaker than this share of its row's strongest does not join an aggregate
+
+
+def indicator(labels: Array, count: int) -> sp.csr_array:
+    """Return the matrix with a one in column `labels[i]` of each row i."""
+    return compact(np.ones(len(labels)), labels, np.arange(len(labels) + 1), (len(labels), count))
+
+
+def cluster(block: sp.csr_array, count: int) -> list[Array]:
+    """Return maps, from fine to coarse, that together put a square block's rows in `count` aggregates.
+
+    PyAMG's standard aggregation coarsens while it does not overshoot. Pairing does the rest.
+    """
+    levels: list[Array] = []
+    graph, sizes = _graph(block), np.ones(block.shape[0])
+    while len(sizes) > count:
+        labels = _neighbourhoods(graph)
+        if not count <= labels.max() + 1 <= 0.7 * len(sizes):
+            break
+        levels.append(labels)
+        graph, sizes = _merged(graph, labels), np.bincount(labels, sizes)
+    while len(sizes) > count:
+        labels = _pairs(graph, sizes, len(sizes) - count)
+        graph, sizes = _merged(graph, labels), np.bincount(labels, sizes)
+        # A level should shrink several-fold, so pairings are joined until they do.
+        if levels and (len(levels[-1]) < 5 * len(labels) or len(labels) < 2 * count and len(sizes) == count):
+            labels = labels[levels.pop()]
+        levels.append(labels)
+    return levels
+
+
+def _without_diagonal(graph: sp.csr_array) -> sp.csr_array:
+    return graph - sp.diags_array(graph.diagonal(), format="csr")
+
+
+def _row_peaks(graph: sp.csr_array) -> Array:
+    peaks, filled = np.zeros(graph.shape[0]), np.diff(graph.indptr) > 0
+    peaks[filled] = np.maximum.reduceat(graph.data, graph.indptr[:-1][filled])
+    return peaks
+
+
+def _graph(block: sp.csr_array) -> sp.csr_array:
+    """Return symmetric link strengths that do not depend on the scale of the rows."""
+    graph = magnitudes(block)
+    graph = _without_diagonal(scale_entries(graph, 1 / np.maximum(_row_peaks(graph), 1e-300), None))
+    return graph + adjoint_of(graph)
+
+
+def _merged(graph: sp.csr_array, labels: Array) -> sp.csr_array:
+    members = indicator(labels, labels.max() + 1)
+    return _without_diagonal(product(product(adjoint_of(members), graph), members))
+
+
+def _neighbourhoods(graph: sp.csr_array) -> Array:
+    from pyamg.aggregation import standard_aggregation
+
+    strong = graph.copy()
+    strong.data[strong.data < WEAK * np.repeat(_row_peaks(graph), np.diff(graph.indptr))] = 0
+    strong.eliminate_zeros()
+    members = standard_aggregation(strong)[0].tocsr()
+    members.eliminate_zeros()
+    joined = np.diff(members.indptr) > 0
+    labels = np.empty(graph.shape[0], np.int32)
+    labels[joined] = members.indices
+    labels[~joined] = members.shape[1] + np.arange((~joined).sum()) // 6  # unlinked rows go by their order
+    return _renumbered(labels)
+
+
+def _pairs(graph: sp.csr_array, sizes: Array, most: int) -> Array:
+    """Join at most `most` pairs of nodes, the smallest first."""
+    from pyamg.amg_core import pairwise_aggregation
+
+    n = len(sizes)
+    graph = scale_entries(graph, None, 1 / sizes)
+    labels = np.zeros(n, np.int32)
+    pairwise_aggregation(n, graph.indptr, graph.indices, graph.data, labels, np.empty(n, np.int32))
+    order = np.argsort(labels, kind="stable")
+    first = np.flatnonzero(np.diff(labels[order]) == 0)
+    pairs = np.column_stack([order[first], order[first + 1]])
+    alone = np.setdiff1d(np.arange(n), pairs, assume_unique=True)
+    if len(pairs) >= n / 8:  # otherwise the graph is like a star, and linked nodes too must go by their order
+        alone = alone[np.diff(graph.indptr)[alone] == 0]
+    pairs = np.vstack([pairs, alone[: len(alone) // 2 * 2].reshape(-1, 2)])
+    pairs = pairs[np.argsort(sizes[pairs].sum(axis=1), kind="stable")[:most]]
+    labels = np.arange(n, dtype=np.int32)
+    labels[pairs[:, 1]] = pairs[:, 0]
+    return _renumbered(labels)
+
+
+def _renumbered(labels: Array) -> Array:
+    return (np.cumsum(np.bincount(labels) > 0, dtype=np.int32) - 1)[labels]
