@@ -10,12 +10,12 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
 from galerkin.backends.checks import check_index_range, clean_csr
-from galerkin.errors import InputError
-from galerkin.resources import available_memory
+from galerkin.errors import InputError, ResourceError
+from galerkin.kernels.threads import over_rows
+from galerkin.resources import require_memory, thread_count
 
 Array = NDArray[Any]
 Matrix = Any  # a NumPy array or a SciPy sparse array
-_ALWAYS_FITS = 2**25
 
 
 class Variable(NamedTuple):
@@ -37,8 +37,10 @@ MATRIX, RHS = "matrix", "rhs"
 
 def check_fits(size: int, what: str) -> None:
     """Refuse to take `size` bytes if this process cannot have them."""
-    if size > _ALWAYS_FITS and size > (free := available_memory()):
-        raise InputError(f"{what} needs {size / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} GB is free.")
+    try:
+        require_memory(size, what)
+    except ResourceError as error:
+        raise InputError(str(error)) from None
 
 
 def check_sparse_shape(shape: tuple[int, int], entries: int) -> None:
@@ -139,7 +141,25 @@ def from_entries(
         off = below | above
         rows, columns = np.concatenate((rows, columns[off])), np.concatenate((columns, rows[off]))
         values = np.concatenate((values, mirrored(values[off], symmetry)))
-    return clean_csr(sp.coo_array((values, (rows, columns)), shape=shape), "the matrix")
+    return clean_csr(_gathered(shape, rows, columns, values), "the matrix")
+
+
+def _gathered(shape: tuple[int, int], rows: Array, columns: Array, values: Array) -> Matrix:
+    """Return the entries as a sparse array. Many in no order miss the cache, so threads sort bands of rows."""
+    threads = min(thread_count(), 4)
+    if threads == 1 or len(rows) < 2**20 or (abs(rows[1::1024] - rows[:-1:1024]) > 2**14).mean() < 0.7:
+        return sp.coo_array((values, (rows, columns)), shape=shape)
+
+    def band(first: int, last: int) -> sp.csr_array:
+        chosen = np.flatnonzero((rows >= first) & (rows < last))
+        entries = values.take(chosen), (rows.take(chosen) - first, columns.take(chosen))
+        return sp.coo_array(entries, shape=(last - first, shape[1])).tocsr()
+
+    def two_bands(first: int, last: int) -> list[sp.csr_array]:
+        return [band(first, (first + last) // 2), band((first + last) // 2, last)]
+
+    pairs = over_rows(two_bands, [shape[0] * part // threads for part in range(threads + 1)])
+    return sp.vstack([part for pair in pairs for part in pair], format="csr")
 
 
 def mirrored(values: Array, symmetry: str) -> Array:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections import Counter
 from itertools import islice
@@ -11,7 +12,7 @@ from galerkin.errors import InputError
 from galerkin.formats.inputs import PathLike, opened
 from galerkin.formats.text import read_bytes
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_END = "\uffff"  # not a character, so it is in no text
 
 
 class Row(NamedTuple):
@@ -31,12 +32,13 @@ def read_sheet(path: PathLike) -> Sheet:
 
 
 def parse_sheet(data: bytes) -> Sheet:
-    from charset_normalizer import from_bytes
-
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError("it is a workbook, not text. Save it as CSV.")
-    decoded = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False).best()
-    if decoded is None or "\0" in (text := str(decoded)):
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:  # Excel's plain "CSV"; statistical detectors mistake short UTF-8 files for it
+        text = data.decode("cp1252", "replace")
+    if "\0" in text:
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252.")
     text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
     if stated := re.match(r'"?sep=(.)"?\1*\n', text):  # Excel's own way to say it
@@ -45,20 +47,20 @@ def parse_sheet(data: bytes) -> Sheet:
     else:
         separator = _separator(text)
     rows, line = [], 1
-    reader = csv.reader(io.StringIO(text), delimiter=separator or "\t", skipinitialspace=True)
+    reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator or "\t", skipinitialspace=True)
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
             while cells and not cells[-1]:
                 cells.pop()
+            if cells == [_END]:
+                return Sheet(separator, rows)
             if cells:
                 rows.append(Row(line, cells))
             line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"line {line}: a quotation mark is never closed, or a cell is too long ({error})."
-        ) from None
-    return Sheet(separator, rows)
+    except csv.Error:
+        raise InputError(f"line {line}: a quotation mark is never closed, or a cell is too long.") from None
+    raise InputError(f"line {rows[-1].line}: a quotation mark is never closed.")
 
 
 def _separator(text: str) -> str | None:

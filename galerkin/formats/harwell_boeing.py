@@ -81,8 +81,10 @@ class _Cards:
                     raise InputError(
                         f"line {number}: {quoted(line)} is not {expected} {what}, each {form.width} wide."
                     )
-            elif self.unfinished and number == len(self.lines) and len(line) < expected * (form.width - 1):
-                raise InputError(f"line {number}: the file is cut short within its last number.")
+            elif self.unfinished and number == len(self.lines) and len(line) < expected * form.width:
+                raise InputError(
+                    f"line {number}: the last number seems cut short. If it is whole, end the line."
+                )
             fields += words
         return fields
 

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from itertools import islice
+from types import SimpleNamespace
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,7 +19,10 @@ from galerkin.formats.arrays import (
     complex_from,
     from_entries,
     mirrored,
+    size_of,
 )
+from galerkin.formats.inputs import peek
+from galerkin.formats.scanning import BLOCK, ProvenLines
 from galerkin.formats.text import is_finite_number, load_table, not_a_number, plain, quoted, read_bytes
 
 # Comments may come first. The rest of the line is taken as the banner only if a known word starts it.
@@ -26,6 +30,7 @@ _BANNER = re.compile(
     rb"\s*+(?:%[^\n]*+\n\s*+)*?(?:%%[ \t]*MatrixMarket|%+[ \t]*Matrix ?Market(?=[ \t]+(?:matrix|vector)))",
     re.IGNORECASE,
 )
+_SMALL = 2**17  # bytes, below which starting SciPy's threads takes longer than parsing
 _BANNER_WORDS = (
     ("matrix", "vector"),
     ("coordinate", "array"),
@@ -128,19 +133,22 @@ class _Body:
     def __init__(self, text: bytes, header: Header) -> None:
         self.text, self.header = text, header
 
-    def lines(self) -> Iterator[tuple[int, list[bytes], int]]:
-        return _lines(self.text, self.header.body, self.header.size_line + 1)
-
     def place(self, entry: int) -> str:
-        return f"line {next(islice(self.lines(), entry, None), ('?',))[0]}"
+        lines = _lines(self.text, self.header.body, self.header.size_line + 1)
+        return f"line {next(islice(lines, entry, None))[0]}"
 
     def table(self) -> Array:
         header, width = self.header, self.header.indices + self.header.values
-        table: Array | None = np.empty((0, width))
-        if _CONTENT.search(self.text, header.body):
-            table = load_table(self.text[header.body :], comments="%")
-        if table is None or table.shape[1] != width:
-            raise self._first_fault(width)
+        blocks, start = [np.empty((0, width))], header.body
+        while start < len(self.text):
+            stop = self.text.find(b"\n", start + BLOCK) + 1 or len(self.text)
+            if _CONTENT.search(self.text, start, stop):
+                block = load_table(self.text[start:stop], comments="%")
+                if block is None or block.shape[1] != width:
+                    raise self._first_fault(start, width)
+                blocks.append(block)
+            start = stop
+        table = np.concatenate(blocks)
         promise = f"line {header.size_line} promises {header.entries:,} entries"
         if len(table) > header.entries:
             raise InputError(f"{self.place(header.entries)}: {promise}, but there are {len(table):,}.")
@@ -152,10 +160,10 @@ class _Body:
             )
         return table
 
-    def _first_fault(self, width: int) -> InputError:
+    def _first_fault(self, start: int, width: int) -> InputError:
         names = ["row", "column"][: self.header.indices]
         names += [[], ["value"], ["real part", "imaginary part"]][self.header.values]
-        for line, words, _ in self.lines():
+        for line, words, _ in _lines(self.text, start, self.text.count(b"\n", 0, start) + 1):
             if len(words) != width:
                 return InputError(
                     f"line {line}: an entry has {width} numbers ({', '.join(names)}), "
@@ -190,7 +198,40 @@ def assemble_array(header: Header, values: Array) -> Array:
     return matrix
 
 
+def _read_plain(stream: BinaryIO) -> Matrix | None:
+    """Return the matrix by SciPy's threaded parser, or None unless the file is provably plain and sound."""
+    from scipy.io import mmread
+
+    start = peek(stream, BLOCK)
+    start = start[: start.rfind(b"\n") + 1]
+    if not has_banner(start) or start.count(b"\r") != start.count(b"\r\n"):
+        return None
+    try:
+        header = parse_header(start)
+        if header.indices == 1 or not 0 < 2 * header.entries <= size_of(stream):
+            return None
+        check_size(header)
+        layout = "coordinate" if header.indices else "array"
+        sizes = (*header.shape, header.entries) if header.indices else (header.entries, 1)
+        field = ("pattern", "real", "complex")[header.values]
+        plain_header = f"%%MatrixMarket matrix {layout} {field} general\n{' '.join(map(str, sizes))}\n"
+        stream.seek(header.body)
+        lines = ProvenLines(plain_header.encode(), stream, header.indices, header.values)
+        found = mmread(lines, spmatrix=False)
+        if lines.read() or lines.doubtful or lines.lines != header.entries:
+            return None
+        if header.indices:
+            return from_entries(header.shape, found.row, found.col, found.data, header.symmetry, str)
+        values = found.ravel()  # SciPy adds each to zero, which makes -0.0 positive
+        exact = np.isfinite(values).all() and np.signbit(values.view(np.float64)).sum() == lines.negatives
+        return assemble_array(header, values) if exact else None
+    except (ValueError, OverflowError):  # the strict parser will find the line
+        return None
+
+
 def read_matrix_market(stream: BinaryIO) -> Matrix:
+    if size_of(stream) > _SMALL and (matrix := _read_plain(stream)) is not None:
+        return matrix
     text = plain(read_bytes(stream))
     header = parse_header(text)
     body = _Body(text, header)
@@ -216,4 +257,5 @@ def write_matrix_market(stream: BinaryIO, value: Matrix) -> None:
     from scipy.io import mmwrite
 
     value = value.astype(np.result_type(value.dtype, np.float64), copy=False)
-    mmwrite(stream, value if sp.issparse(value) else value.reshape(len(value), -1), symmetry="general")
+    sink = SimpleNamespace(write=stream.write)  # SciPy would seek in a compressed stream
+    mmwrite(sink, value if sp.issparse(value) else value.reshape(len(value), -1), symmetry="general")

@@ -58,7 +58,13 @@ def read_system(path: PathLike, *, variable: str | None = None) -> tuple[Matrix,
         if rhs is None:
             return matrix, None
         vectors = _as_vectors(variables[rhs], kind)
-        return matrix, vectors if len(vectors) == matrix.shape[0] else vectors.ravel()
+        if vectors.shape == (1, matrix.shape[0]) and matrix.shape[0] > 1:
+            return matrix, vectors.ravel()
+        if len(vectors) != matrix.shape[0]:
+            raise InputError(
+                f"its matrix has {matrix.shape[0]:,} rows, but its right-hand side {len(vectors):,}."
+            )
+        return matrix, vectors
 
 
 def read_stored(path: PathLike, *, variable: str | None = None) -> tuple[Matrix, str | None]:
@@ -66,7 +72,7 @@ def read_stored(path: PathLike, *, variable: str | None = None) -> tuple[Matrix,
     with opened(path) as stream:
         kind, variables = _contents(stream, file_name(path))
         name = _matrix_name(variables, variable)
-        stored = variables[name]
+        stored = Variable.of(variables[name].load())
         return _as_matrix(stored) if stored.sparse else _as_vectors(stored, kind), _rhs_name(variables, name)
 
 
@@ -97,7 +103,9 @@ def _contents(stream: BinaryIO, name: str, *, in_archive: bool = False) -> tuple
     if harwell_boeing.HEADER.match(text):
         return "boeing", harwell_boeing.read_harwell_boeing(stream)
     suffix = re.sub(r"\.(gz|bz2|xz)$", "", name.lower()).rpartition(".")[2]
-    if matrix_market.has_banner(text) or (suffix in ("mtx", "mm") and not re.match(rb"\s*\S+\s*\n", text)):
+    if matrix_market.has_banner(text) or (
+        suffix in ("mtx", "mm") and not re.match(rb"\s*[-+.0-9]\S*[ \t]*\n", text)
+    ):
         return "market", {MATRIX: Variable.of(matrix_market.read_matrix_market(stream))}
     if _MATRIX_SUFFIX.search(name) and suffix not in ("mtx", "mm"):
         raise InputError(
@@ -134,7 +142,7 @@ def _archive(stream: BinaryIO) -> Variables:
     if variables and all(name == main or name.startswith(f"{main}_") for name in variables):
         variables[MATRIX] = variables[main]
         if f"{main}_b" in variables:
-            variables[RHS] = Variable.of(variables[f"{main}_b"].load())
+            variables[RHS] = variables[f"{main}_b"]
     return variables
 
 
@@ -201,11 +209,9 @@ def _vectors_name(variables: Variables, variable: str | None) -> str:
     variables = _named(variables, variable)
     if RHS in variables:
         return RHS
-    if MATRIX in variables and not any(name in variables for name in _RHS_NAMES):
-        return MATRIX
     arrays = [name for name, item in variables.items() if max(item.shape, default=1) > 1]
     called_rhs = [name for name in variables if name.rpartition(".")[2] in _RHS_NAMES]
-    for names in (list(variables), arrays, called_rhs):
+    for names in (list(variables), arrays, called_rhs, [MATRIX] * (MATRIX in variables)):
         if len(names) == 1:
             return names[0]
     raise _undecided(variables)

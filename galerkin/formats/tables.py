@@ -65,8 +65,10 @@ def _body(sheet: Sheet) -> list[Row]:
     ):
         first += len(rows) > first + 1 and bool(rows[first + 1].cells[0])  # pandas numbers its columns
     heading, rows = rows[first - 1].cells if first else [], rows[first:]
-    if sheet.separator is None:
-        rows = [Row(line, _words(cells[0]) + cells[1:]) for line, cells in rows]
+    if sheet.separator == "," and _spaced_with_decimal_commas(rows):
+        rows = [Row(line, ",".join(cells).split()) for line, cells in rows]
+    elif sheet.separator in (None, "\t"):
+        rows = [Row(line, [word for cell in cells for word in _words(cell)]) for line, cells in rows]
     elif sheet.separator == "," and len(heading) != 2:
         rows = _rejoined(rows, bool(heading))
     used = sorted({k for row in rows for k, cell in enumerate(row.cells) if cell})
@@ -82,6 +84,11 @@ def _body(sheet: Sheet) -> list[Row]:
         if any(labels == list(map(str, range(start, start + len(rows)))) for start in (0, 1)):
             used = used[1:]
     return [Row(line, [cells[k] for k in used]) for line, cells in rows]
+
+
+def _spaced_with_decimal_commas(rows: list[Row]) -> bool:
+    number = r"[-+]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?"
+    return all(re.fullmatch(f"{number}( +{number})+", ",".join(row.cells)) for row in rows)
 
 
 def _words(line: str) -> list[str]:

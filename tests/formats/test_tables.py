@@ -1,0 +1,110 @@
+import io
+
+import numpy as np
+import pytest
+
+from galerkin.errors import InputError
+from galerkin.formats import read_matrix, read_vectors
+from galerkin.formats.cells import read_sheet
+
+TABLE = [[1500.5, -2.5], [0.125, 4]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1500.5 -2.5\n0.125 4",
+        "  1.5005D+03\t-2.5\n\n  +.125\t4.  \n",
+        "1500.5, -2.5,\n0.125, 4,\n",
+        "# Größe, gemessen\n1500.5 -2.5\n0.125 4\n",
+        "Lastfälle 2024,\n,\nf1,f2\n1500.5,-2.5\n0.125,4\n,\n",
+        '"a","b"\n"1,500.5","−2.5"\n"0.125","4"\n',
+        "1500,5;-2,5\n0,125;4\n",
+        "sep=;\na;b\n1.500,5;-2,5\n0,125;4\n",
+        "1\xa0500,5\t-2,5\n1,25E-01\t4\n",
+        "1500,5 -2,5\n0,125 4\n",
+        ";;\n;1500.5;-2.5\n;0.125;4\n",
+        ",0,1\n0,1500.5,-2.5\n1,0.125,4.0\n",
+        '"","V1","V2"\n"1",1500.5,-2.5\n"2",0.125,4\n',
+    ],
+)
+@pytest.mark.parametrize("encoding, ending", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")])
+def test_tables_as_people_save_them(file, text, encoding, ending):
+    assert read_vectors(file(text.replace("\n", ending).encode(encoding))).tolist() == TABLE
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ("1\n2\n3\n", [1, 2, 3]),
+        ("1, 2, 3", [1, 2, 3]),
+        ("1.5,2.5", [1.5, 2.5]),
+        ("Kraft\n1,5\n2\n", [1.5, 2]),
+        ("1,5\n0,05\n", [1.5, 0.05]),
+        ('"1,5"\n"2,25"\n', [1.5, 2.25]),
+        ("a,b\n1,5\n2,25\n", [[1, 5], [2, 25]]),
+        ("1,-5\n2,25\n", [[1, -5], [2, 25]]),
+        ("1+2i\n3 - 4.5e1i\n-2j\n7\n", [1 + 2j, 3 - 45j, -2j, 7]),
+        ("0." + "3" * 40, [1 / 3]),
+    ],
+)
+def test_vectors(file, text, expected):
+    assert read_vectors(file(text)).tolist() == expected
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", ";", "\t"])
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_what_numpy_writes(file, delimiter, dtype):
+    table, text = np.random.default_rng(7).normal(size=(5, 4)).view(dtype), io.BytesIO()
+    np.savetxt(text, table, delimiter=delimiter, header="loads, in N")
+    assert np.array_equal(read_matrix(file(text.getvalue())), table)
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("1,5\n2,25\n", "line 1: '1,5' may be one number with a decimal comma, or two"),
+        ("1.234,5\n2,25\n", "line 1: .* may be one number"),
+        ("1.234;2\n3;4\n", "line 1: '1.234' may mean 1.234 or 1234"),
+        ("1,234\t2\n3\t4\n", "line 1: '1,234' may mean 1234 or 1.234"),
+        ("1,5;2\n3;4.5\n", "another decimal mark"),
+        ("1.5,2\n3.5\n", "line 2 has 1 of the table's 2 values"),
+        ("1.5,2,3\n3.5,,4\n", "line 2 has 2 of"),
+        ("NaN\n1\n", "line 1: 'NaN' is not a finite number"),
+        ("#N/A\n1\n", "line 1: '#N/A' is not a number"),
+        ("1\n#DIV/0!\n1\n", "line 2: '#DIV/0!'"),
+        ("1.5x\n1\n", "line 1: '1.5x' is not a number"),
+        ("1\n1e999\n", "line 2: .*too large"),
+        ("1\n1_0\n", "line 2: '1_0'"),
+        ("1\n2\nTotal\n", "line 3: 'Total'"),
+        ("a,b\n", "holds no numbers"),
+        (" \n", "holds no numbers"),
+        ("# name: A\n# type: sparse matrix\n1 1 2\n", "Octave"),
+    ],
+)
+def test_refusals(file, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_vectors(file(text))
+
+
+def test_a_stray_character_gives_the_table_or_an_error(outcome):
+    rng = np.random.default_rng(8)
+    for text in ("1500.5,-2.5\n0.125,4\n", "a;b\n1500,5;-2,5\n0,125;4\n", "1500.5 -2.5\n0.125 4\n"):
+        for _ in range(300):
+            at, stray = rng.integers(1, len(text)), rng.choice(list("x*_?é\0()=/:"))
+            found = outcome(text[:at] + stray + text[at:])
+            assert found is None or found.tolist() == TABLE, (text, at, stray)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("name", ["Größe.mtx", "é.mtx", "año €.mtx", "C:\\a b\\K.mtx"])
+def test_rows_of_cells(file, encoding, separator, name):
+    text = f'matrix|rhs||\r\n||\r\n{name}| "two\r\nlines, ""x""; y"\r\n|f\r\n'.replace("|", separator)
+    sheet = read_sheet(file(text.encode(encoding)))
+    assert sheet.rows == [(1, ["matrix", "rhs"]), (3, [name, 'two\nlines, "x"; y']), (5, ["", "f"])]
+
+
+def test_an_open_quotation_mark_does_not_swallow_rows(file):
+    with pytest.raises(InputError, match="line 2: a quotation mark"):
+        read_sheet(file('matrix,rhs\n"K.mtx,f\nL.mtx,g\n'))
