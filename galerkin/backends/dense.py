@@ -1,7 +1,6 @@
 """Dense matrices with few columns, worked through in row panels that stay in the cache."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -11,6 +10,8 @@ from scipy.linalg import get_lapack_funcs, lu_solve
 from galerkin.backends.layout import Array, Layout, scale_rows
 from galerkin.backends.matrix import Matrix, Product, SparseMatrix, StoredMatrix
 from galerkin.errors import SingularError
+from galerkin.kernels.threads import over_rows, split_evenly
+from galerkin.resources import using_threads
 
 PANEL_ENTRIES = 2**16
 THREADED_ENTRIES = 2**21
@@ -20,7 +21,7 @@ THREADED_ENTRIES = 2**21
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 def sum_panels(rows: Layout, width: int, work: Callable[[slice], Any]) -> Any:
@@ -29,23 +30,24 @@ def sum_panels(rows: Layout, width: int, work: Callable[[slice], Any]) -> Any:
     Each thread has a fixed share, so the same thread count gives the same bits.
     """
     height, count = max(PANEL_ENTRIES // max(width, 1), 512), rows.local_size
-    panels = [slice(start, min(start + height, count)) for start in range(0, max(count, 1), height)]
 
-    def add(share: list[slice]) -> Any:
+    def add(start: int, stop: int) -> Any:
         with np.errstate(all="ignore"):  # callers look at the result for overflow
-            return sum(map(work, share))
+            return sum(
+                work(slice(i, min(i + height, stop))) for i in range(start, max(stop, start + 1), height)
+            )
+
+    def add_alone(start: int, stop: int) -> Any:
+        with _blas().limit(limits=1):  # a BLAS built on OpenMP keeps this limit for each thread apart
+            return add(start, stop)
 
     if count * width < THREADED_ENTRIES:
-        return add(panels)
-    threads = min(rows.threads(), len(panels))
-    shares = [panels[len(panels) * i // threads : len(panels) * (i + 1) // threads] for i in range(threads)]
-    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
-        return sum(pool.map(add, shares))
+        return add(0, count)
+    with using_threads(rows.threads()), _blas().limit(limits=1):
+        return sum(over_rows(add_alone, split_evenly(count, count * width)))
 
 
 class _DenseLU:
-    name = "lapack"
-
     def __init__(self, array: Array) -> None:
         (getrf,) = get_lapack_funcs(["getrf"], [array])
         *self.factors, zero_pivot = getrf(array)

@@ -2,15 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from galerkin.backends.layout import Array, Layout, scale_rows
 
-if TYPE_CHECKING:
-    from galerkin.backends.direct import Factor
+
+class Inverse(Protocol):
+    """A factorised square matrix on any back end."""
+
+    def solve(self, F: Array, adjoint: bool = False) -> Array:
+        """Solve with the matrix, or its conjugate transpose, for a vector or columns, real or complex."""
 
 
 class Matrix(ABC):
@@ -70,7 +74,7 @@ class StoredMatrix(Matrix):
         """Return this process's part of the diagonal of a square matrix."""
 
     @abstractmethod
-    def factorise(self, hermitian: bool = False) -> "Factor":
+    def factorise(self, hermitian: bool = False) -> Inverse:
         """Factorise a square matrix. Raises `SingularError` on an exactly zero pivot."""
 
     @abstractmethod
