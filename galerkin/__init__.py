@@ -11,14 +11,19 @@ _HOMES = {
     "FixedPoint": "core.operators",
     "GalerkinError": "errors",
     "InputError": "errors",
+    "Report": "diagnostics.report",
+    "ResourceError": "errors",
     "SingularError": "errors",
     "Solution": "solvers.solution",
     "Solver": "api.solving",
     "project": "api.projecting",
     "read_matrix": "formats",
+    "read_system": "formats",
     "read_vectors": "formats",
     "report": "api.reporting",
     "solve": "api.solving",
+    "write_matrix": "formats",
+    "write_vectors": "formats",
 }
 __all__ = sorted(_HOMES)
 

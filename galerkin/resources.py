@@ -3,10 +3,13 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+from galerkin.errors import ResourceError
 
 _threads: ContextVar[int | None] = ContextVar("galerkin_threads", default=None)
 
@@ -71,3 +74,24 @@ def using_threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         _threads.reset(token)
+
+
+def require_memory(needed: float, what: str) -> None:
+    """Raise `ResourceError` unless `needed` bytes can be had. Small amounts are not worth asking about."""
+    if needed > 2**25 and needed > (available := available_memory()):
+        raise ResourceError(
+            f"{what} needs about {needed / 1e9:.3g} GB, but only {available / 1e9:.3g} GB are free."
+        )
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (SciPy may bring a BLAS of its own, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    """Give BLAS this many threads inside a `with` block. Its idle threads spin, which slows our own."""
+    return _blas().limit(limits=count)

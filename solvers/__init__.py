@@ -1,0 +1,1 @@
+"""Full solves. `engine` runs the methods that `choice` offers until `acceptance` is satisfied."""

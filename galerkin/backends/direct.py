@@ -1,43 +1,70 @@
-"""Sparse factorisations on one process."""
+"""Factorise a sparse matrix on one process, with the library that suits it."""
 
-from typing import Protocol
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
-from scipy.sparse.linalg import splu
+from scipy.sparse import csr_array
 
-from galerkin.backends.layout import Array
-from galerkin.errors import SingularError
+from galerkin.backends.factors import BandCholesky, BandLU, Factor, NotDefinite, PivotedSuperLU, SuperLU
+from galerkin.backends.survey import Survey, survey
+from galerkin.errors import ResourceError
 
-
-class Factor(Protocol):
-    """A factorised square matrix."""
-
-    name: str
-
-    def solve(self, F: Array, adjoint: bool = False) -> Array:
-        """Solve with the matrix, or its conjugate transpose, for a vector or columns, real or complex."""
+__all__ = ["Factor", "factorise", "has_suitesparse", "is_narrow"]
 
 
-class _SuperLU:
-    name = "superlu"
-
-    def __init__(self, csr: csr_array) -> None:
-        self.lu, self.real = splu(csc_array(csr)), csr.dtype.kind != "c"
-
-    def solve(self, F: Array, adjoint: bool = False) -> Array:
-        if self.real and np.iscomplexobj(F):
-            return self.solve(F.real, adjoint) + 1j * self.solve(F.imag, adjoint)
-        return self.lu.solve(F, "H" if adjoint else "N")
+@cache
+def has_suitesparse() -> bool:
+    """Say whether CHOLMOD and UMFPACK are installed, which takes scikit-sparse 0.5 or later."""
+    return bool(find_spec("sksparse") and find_spec("sksparse.umfpack"))
 
 
-def factorise(csr: csr_array, *, hermitian: bool | None = None) -> Factor:
-    """Factorise a square matrix with sorted indices, by the fastest library that suits it.
+def is_narrow(csr: csr_array, facts: Survey) -> bool:
+    """Say whether the entries lie in a band for which LAPACK beats a sparse factorisation."""
+    n, width = csr.shape[0], max(facts.below, facts.above)
+    return n <= 200 or (
+        width <= 160 and n * width <= 32 * csr.nnz and n * width * width <= 3e8 + 200 * csr.nnz
+    )
 
-    `hermitian` says that the matrix is, or is not, so up to rounding; None finds out. Raises
-    `SingularError` on an exactly zero pivot, and `ResourceError` if memory runs out.
+
+def _attempts(csr: csr_array, facts: Survey, definite: bool) -> Iterator[type[Factor]]:
+    if is_narrow(csr, facts):
+        yield from (BandCholesky, BandLU) if definite else (BandLU,)
+    elif csr.nnz > 20_000 and has_suitesparse():  # below that, loading it takes longer than it saves
+        from galerkin.backends.suitesparse import Cholmod, Umfpack
+
+        yield from (Cholmod, Umfpack) if definite else (Umfpack,)
+    else:
+        yield SuperLU
+
+
+def factorise(
+    csr: csr_array, *, hermitian: bool | None = None, facts: Survey | None = None, careful: bool = False
+) -> Factor:
+    """Factorise a square matrix. Raise `SingularError` on a zero pivot, and `ResourceError` if it does not fit.
+
+    With `hermitian`, one triangle may stand for the matrix. By default it must equal its conjugate
+    transpose to the last few bits for that. `careful` asks for full partial pivoting, whatever it costs.
     """
+    if facts is None:
+        if not csr.has_canonical_format:
+            csr = csr.copy()
+            csr.sum_duplicates()
+        facts = survey(csr)
+    if hermitian is None:
+        hermitian = facts.asymmetry <= 1e-15
+    definite = hermitian and bool(np.all(facts.diagonal.real > 0))
     try:
-        return _SuperLU(csr)
-    except RuntimeError as error:
-        raise SingularError("the matrix is singular.") from error
+        *hopeful, sure = [PivotedSuperLU] if careful else _attempts(csr, facts, definite)
+        for kind in hopeful:
+            with suppress(NotDefinite):
+                return kind(csr, facts)
+        return sure(csr, facts)
+    except ResourceError:
+        raise
+    except MemoryError as error:
+        raise ResourceError(
+            f"the factorisation of a matrix with {csr.shape[0]:,} rows ran out of memory."
+        ) from error

@@ -4,6 +4,10 @@ import sys
 
 import typer
 
+from galerkin.cli.convert import convert
+from galerkin.cli.demo import demo
+from galerkin.cli.report import report
+from galerkin.cli.solve import solve
 from galerkin.errors import GalerkinError, InputError
 
 app = typer.Typer(
@@ -15,9 +19,8 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _group() -> None:
-    pass
+for command in (demo, report, solve, convert):
+    app.command()(command)
 
 
 def main() -> None:
@@ -27,3 +30,5 @@ def main() -> None:
     except GalerkinError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError as error:
+        sys.exit(f"ResourceError: memory ran out. {error}")

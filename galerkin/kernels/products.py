@@ -14,7 +14,9 @@ _LIMIT = 2**31 - 1
 
 
 @inline
-def _accumulate(B: Rows, row: int, factor: Any, slots: Array, columns: Array, values: Array, first: int, end: int) -> int:
+def _accumulate(
+    B: Rows, row: int, factor: Any, slots: Array, columns: Array, values: Array, first: int, end: int
+) -> int:
     """Add a multiple of a row of B to the sparse row held from `first` to `end`, and return its new end."""
     starts, indices, data = B
     for k in range(starts[row], starts[row + 1]):
@@ -31,7 +33,9 @@ def _accumulate(B: Rows, row: int, factor: Any, slots: Array, columns: Array, va
 
 
 @kernel
-def _product(start: int, stop: int, lengths: Array, columns: Array, values: Array, A: Rows, B: Rows, width: int) -> int:
+def _product(
+    start: int, stop: int, lengths: Array, columns: Array, values: Array, A: Rows, B: Rows, width: int
+) -> int:
     starts, indices, data = A
     slots = np.zeros(width, np.int32)
     end = 0
@@ -47,7 +51,16 @@ def _product(start: int, stop: int, lengths: Array, columns: Array, values: Arra
 
 @kernel
 def _triple(
-    start: int, stop: int, lengths: Array, columns: Array, values: Array, R: Rows, A: Rows, P: Rows, inner: int, width: int
+    start: int,
+    stop: int,
+    lengths: Array,
+    columns: Array,
+    values: Array,
+    R: Rows,
+    A: Rows,
+    P: Rows,
+    inner: int,
+    width: int,
 ) -> int:
     starts, indices, data = R
     slots, inner_slots = np.zeros(width, np.int32), np.zeros(inner, np.int32)
@@ -69,7 +82,13 @@ def _triple(
 
 
 def build_rows(
-    task: Callable[..., int], bounds: Bounds, width: int, dtype: Any, room: int, *arguments: Any, limit: int = _LIMIT
+    task: Callable[..., int],
+    bounds: Bounds,
+    width: int,
+    dtype: Any,
+    room: int,
+    *arguments: Any,
+    limit: int = _LIMIT,
 ) -> csr_array:
     """Assemble a matrix whose rows a kernel writes one after another, with no counting pass before it.
 
@@ -121,4 +140,6 @@ def triple_product(R: csr_array, A: csr_array, P: csr_array, *, limit: int = _LI
     """Return RAP, a row at a time, so that neither RA nor AP is ever stored."""
     arguments = rows_of(R), rows_of(A), rows_of(P), A.shape[1], P.shape[1]
     dtype = np.result_type(R.dtype, A.dtype, P.dtype)
-    return build_rows(_triple, split_rows(R.indptr, 40), P.shape[1], dtype, 2 * A.nnz, *arguments, limit=limit)
+    return build_rows(
+        _triple, split_rows(R.indptr, 40), P.shape[1], dtype, 2 * A.nnz, *arguments, limit=limit
+    )

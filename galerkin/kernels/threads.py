@@ -32,6 +32,8 @@ if hasattr(os, "register_at_fork"):
 
 def split_evenly(rows: int, work: float) -> Bounds:
     """Return the ends of equal ranges of rows, one for each thread that `work` multiply-adds can occupy."""
+    if work < 2 * _WORK_PER_THREAD:
+        return [0, rows]
     parts = max(1, min(thread_count(), int(work // _WORK_PER_THREAD), rows))
     return [rows * part // parts for part in range(parts + 1)]
 
@@ -42,7 +44,9 @@ def split_rows(starts: NDArray[Any], work_per_entry: float = 1) -> Bounds:
     even = split_evenly(rows, (entries + rows) * work_per_entry)
     shares = np.array([entries * end // max(rows, 1) for end in even[1:-1]], starts.dtype)
     # A row costs something even when it is empty, so lean a little towards equal numbers of rows.
-    middle = [(3 * int(row) + end) // 4 for row, end in zip(starts.searchsorted(shares), even[1:-1], strict=True)]
+    middle = [
+        (3 * int(row) + end) // 4 for row, end in zip(starts.searchsorted(shares), even[1:-1], strict=True)
+    ]
     return [0, *middle, rows]
 
 
@@ -50,7 +54,9 @@ def over_rows(task: Callable[..., T], bounds: Bounds, *arguments: Any) -> list[T
     """Return `task(start, stop, *arguments)` for each range in `bounds`, each run on its own thread."""
     if len(bounds) == 2:
         return [task(bounds[0], bounds[1], *arguments)]
-    others = [_pool().submit(task, *bounds[part : part + 2], *arguments) for part in range(1, len(bounds) - 1)]
+    others = [
+        _pool().submit(task, *bounds[part : part + 2], *arguments) for part in range(1, len(bounds) - 1)
+    ]
     try:
         return [task(bounds[0], bounds[1], *arguments), *(other.result() for other in others)]
     except BaseException:
@@ -58,7 +64,9 @@ def over_rows(task: Callable[..., T], bounds: Bounds, *arguments: Any) -> list[T
         raise
 
 
-def sum_over_rows(task: Callable[..., None], bounds: Bounds, shape: tuple[int, ...], *arguments: Any) -> NDArray[Any]:
+def sum_over_rows(
+    task: Callable[..., None], bounds: Bounds, shape: tuple[int, ...], *arguments: Any
+) -> NDArray[Any]:
     """Run `task(start, stop, sums, *arguments)` on each range and add the `sums` up, always in one order."""
 
     def part(start: int, stop: int) -> NDArray[Any]:

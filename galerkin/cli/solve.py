@@ -1,0 +1,113 @@
+"""`galerkin solve`: solve for the right-hand sides in a file."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from galerkin.cli.output import print_json, showing_progress
+from galerkin.cli.report import read_basis
+from galerkin.errors import ConvergenceError, InputError
+
+
+def _projected(K: Any, F: Any, basis: Any) -> tuple[Any, dict[str, Any], str]:
+    import numpy as np
+
+    from galerkin.api.projecting import project
+
+    solution = project(K, basis).solve(F)
+    record = {
+        "version": 1,
+        "method": "projection",
+        "projected_system": solution.projected_system,
+        "residual": np.asarray(solution.residual).tolist(),
+    }
+    text = (
+        f"Solved within the subspace only; the projected system is {solution.projected_system}.\n"
+        f"  largest relative residual: {np.max(solution.residual):.1e}\n"
+        "  This is not the solution of the full system. `galerkin report` bounds what projecting loses."
+    )
+    return solution.x, record, text
+
+
+def solve(
+    matrix: Annotated[Path, typer.Argument(metavar="MATRIX", help="The file that holds K.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The file to write x to.")],
+    rhs: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[RHS]", help="The right-hand sides, as columns. By default, those stored with K."
+        ),
+    ] = None,
+    rtol: Annotated[float, typer.Option(metavar="X", help="The residual to reach, relative to f.")] = 1e-8,
+    atol: Annotated[
+        float, typer.Option(metavar="X", help="A residual that is small enough for any f.")
+    ] = 0.0,
+    maxiter: Annotated[
+        int | None, typer.Option(metavar="N", help="The most iterations for any column.")
+    ] = None,
+    method: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="auto, direct, iterative, multigrid, or a pair such as cg+jacobi."),
+    ] = "auto",
+    fixed_point: Annotated[bool, typer.Option("--fixed-point", help="MATRIX is A in x = Ax + b.")] = False,
+    project_on: Annotated[
+        str | None, typer.Option(metavar="FILE|BUILDER", help="Solve only within this subspace.")
+    ] = None,
+    coordinates: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The nodes' positions, for elasticity's rigid-body modes."),
+    ] = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", help="By default, every core available.")
+    ] = None,
+    variable: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The matrix to take from a MAT file.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")] = False,
+) -> None:
+    """Solve Kx = f for one or many right-hand sides. Nothing is written unless all are solved."""
+    from galerkin.api import solving
+    from galerkin.core.operators import FixedPoint
+    from galerkin.formats import check_output, read_matrix, read_system, read_vectors, write_vectors
+
+    check_output(output)
+    for source in (matrix, rhs, coordinates, Path(project_on) if project_on else None):
+        if source and source.exists() and output.exists() and source.samefile(output):
+            raise InputError(
+                f"{output} is also an input, which would be lost: choose another name for the result."
+            )
+    with showing_progress():
+        K, F = (
+            (read_matrix(matrix, variable=variable), read_vectors(rhs))
+            if rhs
+            else read_system(matrix, variable=variable)
+        )
+        if F is None:
+            raise InputError(f"{matrix} holds no right-hand side: name a file of them after the matrix.")
+        K = FixedPoint(K) if fixed_point else K
+        if project_on:
+            x, record, text = _projected(K, F, read_basis(project_on))
+        else:
+            nodes = coordinates and read_vectors(coordinates)
+            try:
+                solution = solving.solve(
+                    K,
+                    F,
+                    rtol=rtol,
+                    atol=atol,
+                    maxiter=maxiter,
+                    method=method,
+                    coordinates=nodes,
+                    threads=threads,
+                )
+            except ConvergenceError as error:
+                if json:
+                    print_json(error.solution.to_dict())
+                raise
+            x, record, text = solution.x, solution.to_dict(), str(solution)
+        write_vectors(output, x)
+    if json:
+        print_json(record)
+    else:
+        typer.echo(f"{text}\nWrote {output}.")

@@ -1,0 +1,72 @@
+"""Blocks: up to 16 vectors interleaved as the rows of an aligned array, which is what kernels work on."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from galerkin.kernels.threads import over_rows, split_evenly
+
+Array = NDArray[Any]
+
+WIDTHS = (1, 4, 16)  # each is compiled separately
+WIDEST = WIDTHS[-1]
+
+
+def width_for(columns: int) -> int:
+    """Return the narrowest block that holds `columns` vectors."""
+    return next(width for width in WIDTHS if width >= columns)
+
+
+def tag(block: Array) -> tuple[int, ...]:
+    """Return the argument that tells a kernel a block's width."""
+    return (0,) * block.shape[1]
+
+
+def new_block(rows: int, width: int, dtype: Any = np.float64) -> Array:
+    """Return zeros whose rows never straddle a cache line, where there are enough for that to matter."""
+    size = rows * width * np.dtype(dtype).itemsize
+    if size < 2**16:
+        return np.zeros((rows, width), dtype)
+    raw = np.zeros(size + 64, np.uint8)
+    offset = -raw.ctypes.data % 64
+    return raw[offset : offset + size].view(dtype).reshape(rows, width)
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """target[:] = source, on several threads."""
+    over_rows(lambda a, b: np.copyto(target[a:b], source[a:b]), split_evenly(len(target), target.size))
+
+
+def padded(values: Array, width: int, fill: float = 0) -> Array:
+    """Return one number per column as a one-row block."""
+    row = np.full((1, width), fill, np.result_type(values))
+    row[0, : len(values)] = values
+    return row
+
+
+def as_block(columns: Array, spare: int = 0) -> Array:
+    """Return the columns as a block, padded with at least `spare` zero columns if there is room. May not copy."""
+    count = columns.shape[1]
+    width = width_for(min(count + spare, WIDEST))
+    if width == count and columns.flags.carray and columns.dtype == np.float64:
+        return columns
+    block = new_block(len(columns), width)
+    copy_into(block[:, :count], columns)
+    return block
+
+
+def take_rows(source: Array, rows: Array) -> Array:
+    """Return source[rows], aligned, on several threads."""
+    result = new_block(len(rows), source.shape[1], source.dtype)
+    over_rows(
+        lambda a, b: source.take(rows[a:b], 0, result[a:b], "clip"), split_evenly(len(rows), result.size)
+    )
+    return result
+
+
+def add_into(target: Array, source: Array) -> None:
+    """target += source, on several threads."""
+    over_rows(
+        lambda a, b: np.add(target[a:b], source[a:b], target[a:b]), split_evenly(len(target), target.size)
+    )

@@ -1,0 +1,103 @@
+"""The steps of a multigrid cycle, on blocks of right-hand sides.
+
+A level's matrix is scaled to I + lower + rest. `lower` is the lower triangle within one thread's
+rows. Entries of `rest` that reach another thread's rows point past row n, at frozen copies, which
+keeps the cycle symmetric and repeatable.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from galerkin.kernels.compiler import Array, Rows, inline, kernel
+from galerkin.kernels.lanes import Width, load, store, zeros
+
+
+@inline
+def less_row(total: Any, A: Rows, i: int, x: Array, W: Width) -> Any:
+    """Return `total` minus row i of Ax."""
+    starts, columns, values = A
+    row = np.uint64(i)
+    for k in range(starts[row], starts[row + np.uint64(1)]):
+        total -= values[k] * load(x, columns[k], W)
+    return total
+
+
+@kernel
+def subtract_product(
+    start: int, stop: int, A: Rows, x: Array, b: Array, keep: bool, out: Array, W: Width
+) -> None:
+    """out = b − Ax, or −Ax unless `keep`. With A = lower and out = x, this is the forward sweep from zero."""
+    for i in range(start, stop):
+        store(out, i, less_row(load(b, i, W) if keep else zeros(b, W), A, i, x, W))
+
+
+@kernel
+def sweep_backwards(start: int, stop: int, lower: Rows, rest: Rows, b: Array, z: Array, W: Width) -> None:
+    """One Gauss-Seidel sweep on z. The rows just updated come last in each sum, to shorten the wait for them."""
+    for i in range(stop - 1, start - 1, -1):
+        store(z, i, less_row(less_row(load(b, i, W), lower, i, z, W), rest, i, z, W))
+
+
+@kernel
+def count_triangles(
+    start: int, stop: int, A: Rows, scale: Array, lower: Array, rest: Array, damping: Array, frozen: Array
+) -> None:
+    """Count each row's entries in `lower` and `rest`, and mark the rows that other threads read.
+
+    Across a seam the sweep is a Jacobi step, so a row that is strongly tied across one is damped.
+    """
+    starts, columns, values = A
+    for i in range(start, stop):
+        below, others, across = 0, 0, 0.0
+        for k in range(starts[i], starts[i + 1]):
+            j = columns[k]
+            if j < start or j >= stop:
+                across += abs(values[k]) * scale[j]
+                frozen[j] = True
+                others += 1
+            else:
+                below += j < i
+                others += j > i
+        damping[i] = 1.0 / max(1.0, 0.5 + across * scale[i])
+        lower[i + 1], rest[i + 1] = below, others + (damping[i] < 1.0)
+
+
+@kernel
+def fill_triangles(
+    start: int,
+    stop: int,
+    A: Rows,
+    left: Array,
+    right: Array,
+    damping: Array,
+    copies: Array,
+    lower: Rows,
+    rest: Rows,
+) -> None:
+    """Write the scaled entries where `count_triangles` made room. `rest` runs backwards in each row."""
+    starts, columns, values = A
+    for i in range(start, stop):
+        low, high = np.int64(lower[0][i]), np.int64(rest[0][i + 1]) - 1
+        for k in range(starts[i], starts[i + 1]):
+            j = columns[k]
+            value = left[i] * values[k] * right[j]
+            if abs(value) < 1e-18:  # subnormal numbers are slow
+                value = 0.0
+            if start <= j < i:
+                lower[1][low], lower[2][low] = j, value
+                low += 1
+            elif j != i:
+                rest[1][high], rest[2][high] = (j if start <= j < stop else copies[j]), value
+                high -= 1
+        if damping[i] < 1.0:
+            rest[1][high], rest[2][high] = i, damping[i] - 1.0
+
+
+@kernel
+def scale_entries(start: int, stop: int, A: Rows, left: Array, right: Array, out: Array) -> None:
+    """Write the entries of diag(left) A diag(right), in the precision of `out`."""
+    starts, columns, values = A
+    for i in range(start, stop):
+        for k in range(starts[i], starts[i + 1]):
+            out[k] = left[i] * values[k] * right[columns[k]]

@@ -1,0 +1,224 @@
+"""One matrix, set up once: holds the current method, and moves to the next when it gives up."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from galerkin.backends import Array
+from galerkin.errors import GalerkinError, ResourceError, SingularError
+from galerkin.progress import announce
+from galerkin.resources import blas_threads
+from galerkin.solvers import nullspace, structure
+from galerkin.solvers.acceptance import Block, Unverifiable
+from galerkin.solvers.choice import Candidate, Choice, iteration_seconds
+from galerkin.solvers.method import Abandoned, Method
+from galerkin.solvers.nullspace import LeastNorm, NullSpace
+from galerkin.solvers.options import Settings, Tolerances
+from galerkin.solvers.probes import Probes
+from galerkin.solvers.solution import Attempt
+from galerkin.solvers.system import ExplicitSystem, System
+from galerkin.solvers.transforms import Transformed
+
+
+class FoundSingular(Exception):
+    """A null space has just been found, so what was solved before may not be of least norm."""
+
+
+class Exhausted(Exception):
+    """No method is left."""
+
+
+class Engine:
+    """Methods are built when first needed, since the best depends on how many columns there are."""
+
+    def __init__(self, system: System, settings: Settings, *, regular: bool = False) -> None:
+        """`regular` promises that the matrix has no null space to look for."""
+        self.system, self.settings = system, settings
+        self.attempts: list[Attempt] = []
+        self.null: NullSpace | None = None
+        self.solved = 0  # columns so far
+        self.regret = 0.0  # seconds lost, by the model, to a set-up made for an earlier matrix
+        self._pace: float | None = None  # iterations for each digit, when the set-up was new
+        self._unsearched = set() if regular else {"graph", "factorisation"}
+        self._begin(None if regular else self._evident_null_space())
+
+    def _begin(self, null: NullSpace | None) -> None:
+        self.null = null
+        self._reduction = null and LeastNorm(self.system, null)
+        self.choice = Choice(self._reduction.inner if self._reduction else self.system, self.settings)
+        self.method: Method | None = None
+        self.candidate: Candidate | None = None
+        self.failure: Exception | None = None
+        self._probes: dict[bool, Probes] = {}
+
+    def probes(self, adjoint: bool) -> Probes:
+        """Return the probes of K, or of K'."""
+        system = self.system.adjoint if adjoint else self.system
+        adjoint = system is not self.system
+        if adjoint not in self._probes:
+            self._probes[adjoint] = Probes(
+                system, self.null and (self.null.right if adjoint else self.null.left)
+            )
+        return self._probes[adjoint]
+
+    def ready(self, columns: int) -> Method:
+        """Return the current method, first building the best one for this many columns if there is none."""
+        while self.method is None:
+            self.candidate = candidate = self.choice.cheapest(max(columns, self.solved))
+            if candidate is None:
+                raise Exhausted
+            announce(f"Setting up {candidate.name}")
+            try:
+                method = self.choice.build(candidate)
+            except (Abandoned, SingularError, MemoryError) as failure:
+                self._give_up(candidate.name, failure, direct=not candidate.iterations)
+            else:
+                self.method = Transformed(self._reduction, method) if self._reduction else method
+        return self.method
+
+    def settle(self, block: Block, columns: int, adjoint: bool) -> None:
+        """Solve a block, which is the first of `columns` still to do, by as many methods as it takes."""
+        while True:
+            method = self.ready(columns)
+            before = block.iterations.copy(), block.now.scaled
+            try:
+                if block.x.shape[1] > method.width + 2:  # it was made for a factorisation that has failed
+                    raise Exhausted
+                block.settle(method, lambda done, needed: self._review(done, needed, columns), adjoint)
+            except (Abandoned, SingularError, MemoryError) as failure:
+                if isinstance(failure, Unverifiable) and method.direct:
+                    self._search(factorise=True)
+                    block.probes.hopeless = True
+                else:
+                    self._give_up(method.name, failure, direct=method.direct)
+            else:
+                self._keep_pace(block, *before)
+                self.solved += block.count
+                return
+
+    def precondition(self, R: Array, adjoint: bool) -> Array:
+        """Apply the current method's preconditioner to any number of columns."""
+        try:
+            method = self.ready(1)
+        except FoundSingular:
+            return self.precondition(R, adjoint)
+        except Exhausted:
+            raise GalerkinError(f"no preconditioner could be built: {self.failure}") from None
+        R = R.astype(np.result_type(R, self.system.dtype), copy=False)
+        with blas_threads(1):
+            parts = [
+                method.precondition(R[:, j : j + method.width], adjoint)
+                for j in range(0, R.shape[1], method.width)
+            ]
+        return self.system.scale * np.hstack(parts)
+
+    def _review(self, done: int, needed: float, columns: int) -> None:
+        """Set the current method aside if another would clearly finish sooner, set-up included."""
+        method, candidate = self.method, self.candidate
+        assert method and candidate
+        if candidate.deferred or done + needed < 1.3 * candidate.iterations:
+            return
+        self.choice.learn(candidate, done + needed)
+        columns, rows = max(columns, self.solved, 3), self.system.shape[0]
+        rest = (done + needed) * iteration_seconds(method.name, method.work, rows, columns)
+        rest -= done * iteration_seconds(method.name, method.work, rows, min(columns, method.width))
+        if self.choice.cheapest(columns, under=rest / 1.3):
+            raise Abandoned(f"it was forecast to need {done + needed:.0f} iterations", done + needed)
+
+    def _give_up(self, name: str, failure: Exception, direct: bool) -> None:
+        self.attempts.append(
+            Attempt(method=name, outcome=f"abandoned: {str(failure).rstrip('.') or 'out of memory'}")
+        )
+        if self.method:
+            self.method.release()
+        self.method, self.failure = None, failure.with_traceback(None)
+        if self.candidate and (iterations := getattr(failure, "iterations", None)):
+            self.choice.pool.append(replace(self.candidate, iterations=iterations, deferred=True))
+        if not isinstance(failure, MemoryError):
+            self._search(factorise=direct)
+        if direct and isinstance(failure, SingularError):
+            self.choice.pool.clear()
+
+    def _evident_null_space(self) -> NullSpace | None:
+        """Look where it costs next to nothing. Other null spaces show themselves when a method fails."""
+        system, candidates = self.system, self.settings.near_nullspace
+        if not isinstance(system, ExplicitSystem):
+            constant = np.ones((system.rows.local_size, 1))
+            return nullspace.among(system, constant if candidates is None else candidates)
+        if candidates is not None and (null := nullspace.among(system, candidates)):
+            return null
+        if system.compiled and (not system.facts.peaks.all() or nullspace.balanced_rows(system).all()):
+            return self._from_structure(system)
+        return None
+
+    def _from_structure(self, system: ExplicitSystem) -> NullSpace | None:
+        self._unsearched.discard("graph")
+        try:
+            null = nullspace.from_graph(system, self._solver_for)
+        except GalerkinError:
+            null = None
+        if null is None and (constraints := structure.constraint_rows(system)) is not None:
+            return nullspace.among(system, constraints[:, None].astype(float))  # a pressure, up to a constant
+        return null
+
+    def _solver_for(self, pinned: ExplicitSystem) -> nullspace.Solver:
+        from galerkin.solvers.run import Run
+
+        engine = Engine(pinned, Settings(reusable=True), regular=True)
+        return lambda F, adjoint: Run(engine, F, Tolerances(rtol=0), adjoint=adjoint).solution().x
+
+    def _search(self, factorise: bool) -> None:
+        """After a failure, look for a null space. If there is one, begin again and raise `FoundSingular`."""
+        system, found = self.system, None
+        if not isinstance(system, ExplicitSystem):
+            return
+        if "graph" in self._unsearched and self.null is None:
+            found = self._from_structure(system)
+        if found is None and factorise and "factorisation" in self._unsearched:
+            self._unsearched.discard("factorisation")
+            pinned: Any = self._reduction.inner if self._reduction else system
+            try:
+                found = nullspace.by_factorisation(pinned)
+            except ResourceError:
+                return
+            if found and self.null:
+                found = self.null + found if nullspace.among(system, found.right, found.left) else None
+        if found:
+            self._begin(found)
+            raise FoundSingular
+
+    def _keep_pace(self, block: Block, iterations: Array, scaled: Array) -> None:
+        """Count what a set-up made for an earlier matrix costs in extra iterations."""
+        steps = block.iterations - iterations
+        if self.settings.reusable and self.method and steps.max() >= 3:
+            slowest = steps.argmax()
+            digits = max(float(np.log10(scaled[slowest] / max(block.now.scaled[slowest], 1e-300))), 0.5)
+            self._pace = self._pace or steps[slowest] / digits
+            step = iteration_seconds(self.method.name, self.method.work, self.system.shape[0], len(steps))
+            self.regret += max(steps[slowest] - digits * self._pace - 1, 0) * step
+
+    def updated(self, system: System, settings: Settings) -> "Engine":
+        """Return the engine for a nearby matrix. The set-up is kept until rebuilding would have been cheaper."""
+        new = Engine(system, settings)
+        if not (self.method and self.candidate) or self.null or new.null or new.choice.guided:
+            return new
+        for adjoint, probes in self._probes.items():
+            if not self.method.direct and probes.sharp == system.symmetric:
+                new.probes(adjoint).guess = probes.solutions
+        setup = (
+            self.choice.seconds(replace(self.candidate, iterations=1e-9), 0)
+            if self.candidate.iterations
+            else np.inf
+        )
+        try:
+            new.method = self.method.updated(system) if self.regret < setup else None
+        except (Abandoned, MemoryError):
+            new.method = None
+        if new.method:
+            new.candidate, new.regret, new._pace = (
+                replace(self.candidate, deferred=False),
+                self.regret,
+                self._pace,
+            )
+        return new

@@ -1,0 +1,104 @@
+"""Forecast what a sparse factorisation would cost, without starting it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import breadth_first_order, connected_components
+
+from galerkin.backends import Array
+from galerkin.backends.direct import has_suitesparse, is_narrow
+from galerkin.resources import available_memory
+from galerkin.solvers.system import ExplicitSystem
+
+
+@dataclass(frozen=True)
+class Fill:
+    """The entries of one triangular factor, and the operations that make it."""
+
+    entries: float
+    operations: float
+
+    def bytes(self, system: ExplicitSystem) -> float:
+        """Return the factorisation's peak memory."""
+        per_entry = 1.5 if _is_cholesky(system) else 4
+        return (per_entry * self.entries + 8 * system.csr.nnz) * system.dtype.itemsize
+
+    def seconds(self, system: ExplicitSystem) -> float:
+        """Return the time to order and factorise, on the scale of `costs`."""
+        per_entry, rate = (
+            (10e-9, 45e9) if _is_cholesky(system) else (60e-9, 20e9 if has_suitesparse() else 3e9)
+        )
+        return (
+            0.4e-6 * system.csr.nnz
+            + per_entry * self.entries
+            + self.operations / rate * (system.dtype.itemsize / 8) ** 2
+        )
+
+
+def _is_cholesky(system: ExplicitSystem) -> bool:
+    facts = system.facts
+    return (
+        has_suitesparse()
+        and system.symmetric
+        and facts.diagonal.real.min() > 0
+        and facts.sums.real.sum() >= 0
+    )
+
+
+def _pattern(system: ExplicitSystem) -> sp.csr_array:
+    """Return the symmetric graph without its few dense rows, which any ordering puts last."""
+    csr, n = system.csr, system.shape[0]
+    graph = sp.csr_array((np.ones(csr.nnz), csr.indices, csr.indptr), shape=csr.shape)
+    graph = graph if system.facts.asymmetry == 0 else graph + graph.T
+    sparse = np.diff(graph.indptr) <= 10 * np.sqrt(n)
+    return graph if sparse.all() or not sparse.any() else graph[sparse][:, sparse]
+
+
+def _level_widths(graph: sp.csr_array, start: int) -> Array:
+    """Return the sizes of the breadth-first levels from a node at the far end of `start`'s component."""
+    start = breadth_first_order(graph, start, return_predecessors=False)[-1]
+    order, parents = breadth_first_order(graph, start)
+    place = np.empty(graph.shape[0], np.int64)
+    place[order] = np.arange(len(order))
+    parent_places, ends = np.maximum.accumulate(place[parents[order[1:]]]), [0, 1]
+    while ends[-1] < len(order) and len(ends) < 20_000:
+        ends.append(1 + int(parent_places.searchsorted(ends[-1])))
+    return np.diff(ends)
+
+
+def _from_separators(graph: sp.csr_array) -> Fill:
+    """Model nested dissection: the widest level is a separator, and a long body has several of them."""
+    n = graph.shape[0]
+    count, labels = connected_components(graph, connection="strong")
+    sizes = np.bincount(labels)
+    widths = _level_widths(graph, int(np.argmax(labels == sizes.argmax())))
+    cycles = (
+        (graph.nnz - np.count_nonzero(graph.diagonal())) / 2 - n + count
+    )  # a tree has no fill, however wide
+    width = max(min(float(widths.max()), 2 * cycles), 1.0)
+    bodies = (
+        max(1, len(widths) / (2 * np.argmax(widths >= 0.9 * widths.max()) + 2))
+        * (sizes / sizes.max()).dot(sizes)
+        / sizes.max()
+    )
+    entries = min(
+        12 * bodies * width**2 + graph.nnz * (1 + 0.4 * np.log2(width)), n * width + graph.nnz, n * n / 2
+    )
+    return Fill(entries, min(12 * bodies * width**3, entries * width, n**3 / 3))
+
+
+def forecast_fill(system: ExplicitSystem, *, exactly: bool = False) -> Fill:
+    """Forecast roughly or, with `exactly`, by CHOLMOD's analysis if that is installed and memory is in doubt."""
+    n, facts = system.shape[0], system.facts
+    if is_narrow(system.csr, facts):
+        width = max(facts.below, facts.above) + 1.0
+        return Fill(n * width, n * width**2)
+    graph = _pattern(system)
+    fill = _from_separators(graph)
+    if exactly and has_suitesparse() and 0.1 < fill.bytes(system) / available_memory() < 30:
+        from galerkin.backends.suitesparse import column_counts
+
+        counts = column_counts(graph).astype(float)
+        return Fill(counts.sum(), counts @ counts)
+    return fill

@@ -1,0 +1,1 @@
+"""Algebraic multigrid: `hierarchy` builds the levels, and `cycle` applies them."""

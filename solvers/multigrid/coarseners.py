@@ -1,0 +1,96 @@
+"""Ways to coarsen a level with one unknown for each node. PyAMG picks the coarse grids."""
+
+import numpy as np
+from pyamg import amg_core
+from scipy.sparse import csr_array
+
+from galerkin.backends import Array
+from galerkin.kernels import coarsening
+from galerkin.kernels.compiler import rows_of
+from galerkin.kernels.products import build_rows
+from galerkin.kernels.threads import over_rows, split_rows
+from galerkin.solvers.multigrid.hierarchy import Level
+
+_THETA = 0.25  # a coupling is strong from this share of the strongest
+_MOST = 4  # entries in a row of a prolongator
+
+
+def strong_couplings(level: Level, *, mutual: bool, theta: float = _THETA) -> csr_array:
+    """Return the strong couplings, as the weights of a Jacobi step."""
+    A = level.A
+    arguments = rows_of(A), level.diagonal, level.strongest, theta, mutual
+    return build_rows(coarsening.strong_rows, split_rows(A.indptr, 2), A.shape[0], float, A.nnz, *arguments)
+
+
+def aggregate(level: Level, strong: csr_array) -> tuple[Array, int]:
+    """Return each row's aggregate, or −1 for a row that needs none, and how many aggregates there are."""
+    n = strong.shape[0]
+    given, roots, aggregates = (np.empty(n, np.int32) for _ in range(3))
+    count = amg_core.standard_aggregation(n, strong.indptr, strong.indices, given, roots)
+    over_rows(
+        coarsening.join_strongest,
+        split_rows(strong.indptr),
+        rows_of(level.A),
+        level.diagonal,
+        given,
+        aggregates,
+    )
+    return aggregates, count
+
+
+def _smoothed_aggregation(level: Level) -> None:
+    strong = strong_couplings(level, mutual=True)
+    aggregates, count = aggregate(level, strong)
+    bounds, room = split_rows(strong.indptr, 4), strong.nnz + len(aggregates)
+    level.P = build_rows(
+        coarsening.smoothed_rows, bounds, count, float, room, rows_of(strong), aggregates, 0.7, _MOST, 0.1
+    )
+
+
+def _split(strong: csr_array) -> Array:
+    """Mark the coarse points of Ruge and Stüben's first pass."""
+    n, influenced = strong.shape[0], strong.T.tocsr()
+    splitting = np.empty(n, np.int32)
+    amg_core.rs_cf_splitting(
+        n,
+        strong.indptr,
+        strong.indices,
+        influenced.indptr,
+        influenced.indices,
+        np.zeros(n, np.int32),
+        splitting,
+    )
+    return splitting
+
+
+def classical(level: Level, depth: int) -> None:
+    """Ruge-Stüben coarsening with extended+i interpolation: the dearer set-up, and the fewer iterations."""
+    strong = strong_couplings(level, mutual=False)
+    splitting = _split(strong)
+    numbers = np.cumsum(splitting, dtype=np.int32)
+    count, coarse = int(numbers[-1]), numbers * splitting - 1
+    bounds, room = split_rows(strong.indptr, 8), (_MOST + 1) * len(coarse)
+    level.P = build_rows(
+        coarsening.extended_rows, bounds, count, float, room, rows_of(strong), coarse, count, _MOST, 0.2
+    )
+
+
+def aggregation(level: Level, depth: int) -> None:
+    """Smoothed aggregation, which coarsens fast. Coarse levels with short rows are cheap to treat classically."""
+    if depth > 0 and level.A.nnz < 16 * level.A.shape[0]:
+        classical(level, depth)
+    else:
+        _smoothed_aggregation(level)
+
+
+def approximate_ideal_restriction(level: Level, depth: int) -> None:
+    """AIR (Manteuffel, Ruge and Southworth, 2018), for matrices that convection dominates."""
+    from pyamg.classical.interpolate import local_air, one_point_interpolation
+
+    strong = strong_couplings(level, mutual=False)
+    splitting = _split(strong)
+    if 0 < splitting.sum() < len(splitting):
+        A = level.A.copy()  # PyAMG sorts what it is given
+        A.sum_duplicates()
+        level.P = csr_array(one_point_interpolation(A, strong, splitting), dtype=float)
+        level.R = csr_array(local_air(A, splitting, theta=0.05, degree=1))

@@ -1,0 +1,68 @@
+"""Two rough solves for random right-hand sides, which turn any later residual into an estimate of its error.
+
+A residual of 1e-9 can hide a 30% error in a slow mode. A random w has a part of order 1 in every
+mode, so solving Ky = w to within 0.1 leaves none of them unseen. If K is symmetric, y'r is then a
+random projection of the error K⁻¹r. Otherwise we solve DKy = w, and ‖y‖‖Dr‖ errs on the high side.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from galerkin.backends import Array
+from galerkin.solvers.nullspace import without
+from galerkin.solvers.system import Residual, System
+
+COUNT = 2
+_DRAWS = np.random.default_rng(2010).uniform(
+    -(3**0.5), 3**0.5, (1024, COUNT)
+)  # spares small systems a generator
+
+
+class Probes:
+    """What is known about the errors of solves with one matrix. `cokernel` spans the complement of its range."""
+
+    def __init__(self, system: System, cokernel: Any = None) -> None:
+        self.system, self.cokernel, self.sharp = system, cokernel, system.symmetric
+        self.solutions: Array | None = None
+        self.guess: Array | None = None  # the solutions for a nearby matrix
+        self.gain = np.inf  # estimates the Frobenius norm of (DK)⁻¹
+        self.hopeless = False  # rounding keeps them from being solved, so only refinement can judge
+
+    @property
+    def wanted(self) -> bool:
+        return self.solutions is None and not self.hopeless
+
+    @property
+    def projections(self) -> Array | None:
+        """The vectors whose products with residuals are to be measured."""
+        return self.solutions if self.sharp else None
+
+    def in_range(self, vectors: Array) -> Array:
+        """Return the vectors less any part outside the matrix's range."""
+        return vectors if self.cokernel is None else without(self.cokernel, vectors, self.system.rows)
+
+    def right_hand_sides(self) -> Array:
+        """Uniform draws: a projection of them is no likelier to be small than a Gaussian's, and they are cheaper."""
+        layout = self.system.rows
+        w = _DRAWS[layout.start : layout.stop]
+        if layout.size > len(_DRAWS):
+            w = np.random.default_rng([2010, layout.start]).uniform(
+                -(3**0.5), 3**0.5, (layout.local_size, COUNT)
+            )
+        return self.in_range(w if self.sharp else w / self.system.row_scale[:, None])
+
+    def targets(self) -> tuple[float, float]:
+        """Return the ‖r‖ and ‖Dr‖ that the probes must reach."""
+        target = 0.1 if self.system.shape[0] > 100 else 0.01
+        return (target, np.inf) if self.sharp else (np.inf, target)
+
+    def adopt(self, solutions: Array) -> None:
+        """Keep solutions that have met their targets."""
+        self.solutions, self.guess = solutions.copy(), None
+        scaled = self.solutions / self.system.row_scale[:, None] if self.sharp else self.solutions
+        self.gain = float(self.system.rows.norms(scaled.reshape(-1))) / COUNT**0.5
+
+    def error(self, residual: Residual) -> Array:
+        """Estimate ‖K⁻¹r‖ for each column, from a residual that was measured with `projections`."""
+        return residual.probed if self.sharp else self.gain * residual.scaled
