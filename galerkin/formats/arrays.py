@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
-from galerkin.backends.checks import check_index_range, clean_csr
+from galerkin.backends.checks import check_finite, check_index_range, clean_csr
 from galerkin.errors import InputError, ResourceError
 from galerkin.kernels.threads import over_rows
 from galerkin.resources import require_memory, thread_count
@@ -24,10 +24,11 @@ class Variable(NamedTuple):
     shape: tuple[int, ...]
     sparse: bool
     load: Callable[[], Matrix]
+    clean: bool = False  # known to be finite, in double precision and, if sparse, canonical CSR
 
     @classmethod
-    def of(cls, value: Matrix) -> "Variable":
-        return cls(value.shape, sp.issparse(value), lambda: value)
+    def of(cls, value: Matrix, *, clean: bool = False) -> "Variable":
+        return cls(value.shape, sp.issparse(value), lambda: value, clean)
 
 
 # What every reader returns. Where the format says which array plays which part, it has one of these names.
@@ -141,19 +142,27 @@ def from_entries(
         off = below | above
         rows, columns = np.concatenate((rows, columns[off])), np.concatenate((columns, rows[off]))
         values = np.concatenate((values, mirrored(values[off], symmetry)))
-    return clean_csr(_gathered(shape, rows, columns, values), "the matrix")
-
-
-def _gathered(shape: tuple[int, int], rows: Array, columns: Array, values: Array) -> Matrix:
-    """Return the entries as a sparse array. Many in no order miss the cache, so threads sort bands of rows."""
     threads = min(thread_count(), 4)
-    if threads == 1 or len(rows) < 2**20 or (abs(rows[1::1024] - rows[:-1:1024]) > 2**14).mean() < 0.7:
-        return sp.coo_array((values, (rows, columns)), shape=shape)
+    if threads > 1 and len(rows) > 2**20 and (abs(rows[1::1024] - rows[:-1:1024]) > 2**14).mean() > 0.7:
+        return _in_bands(shape, rows, columns, values, threads)
+    return clean_csr(sp.coo_array((values, (rows, columns)), shape=shape), "the matrix")
+
+
+def _in_bands(
+    shape: tuple[int, int], rows: Array, columns: Array, values: Array, threads: int
+) -> sp.csr_array:
+    """Sort bands of rows on threads. In one piece, many entries in no order would miss the cache."""
+
+    values = values.astype(np.result_type(values, np.float64), copy=False)
 
     def band(first: int, last: int) -> sp.csr_array:
         chosen = np.flatnonzero((rows >= first) & (rows < last))
         entries = values.take(chosen), (rows.take(chosen) - first, columns.take(chosen))
-        return sp.coo_array(entries, shape=(last - first, shape[1])).tocsr()
+        part = sp.coo_array(entries, shape=(last - first, shape[1])).tocsr()
+        check_finite(part, "the matrix", first)
+        if not part.data.all():
+            part.eliminate_zeros()
+        return part
 
     def two_bands(first: int, last: int) -> list[sp.csr_array]:
         return [band(first, (first + last) // 2), band((first + last) // 2, last)]

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from galerkin.errors import InputError
+from galerkin.formats.arrays import check_fits
 from galerkin.formats.inputs import PathLike, opened
 from galerkin.formats.text import read_bytes
 
@@ -32,6 +33,7 @@ def read_sheet(path: PathLike) -> Sheet:
 
 
 def parse_sheet(data: bytes) -> Sheet:
+    check_fits(10 * len(data) + 800 * data.count(b"\n"), "splitting its text into cells")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError("it is a workbook, not text. Save it as CSV.")
     try:
@@ -46,7 +48,8 @@ def parse_sheet(data: bytes) -> Sheet:
         text = text[stated.end() - 1 :]
     else:
         separator = _separator(text)
-    rows, line = [], 1
+    rows: list[Row] = []
+    line = 1
     reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator or "\t", skipinitialspace=True)
     try:
         for record in reader:

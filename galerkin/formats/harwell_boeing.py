@@ -96,7 +96,8 @@ class _Cards:
         )
         if (wrong := np.flatnonzero((numbers < 1) | (numbers > limit))).size:
             raise InputError(
-                f"{self.place(wrong[0])}: {quoted(fields[wrong[0]])} is among the {what}, which run from 1 to {limit}."
+                f"{self.place(wrong[0])}: {quoted(fields[wrong[0]])} is among the {what}, "
+                f"which run from 1 to {limit}."
             )
         return numbers - 1
 
@@ -144,7 +145,7 @@ def _real(field: bytes, form: _Format, line: int) -> float:
 
 
 def read_harwell_boeing(stream: BinaryIO) -> Variables:
-    text = plain(read_bytes(stream))
+    text = plain(read_bytes(stream, 12))
     header, cards = HEADER.match(text), _Cards(text)
     if not header or len(cards.lines) < 5:
         raise InputError(f"line {len(cards.lines)}: the file is cut short within its header.")

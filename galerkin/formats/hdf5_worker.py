@@ -58,9 +58,8 @@ def _answer(path: str, depth: int, wanted: str, memory: int) -> None:
             send = name == wanted if wanted else size <= unasked
             listing[name] = {"shape": shape, "sparse": len(parts) > 1, "sent": len(parts) * send}
             if send and size > memory:
-                sys.exit(
-                    f"{name} needs {4 * size / 1e9:,.1f} GB of memory, but {4 * memory / 1e9:,.1f} GB is free."
-                )
+                needed, free = 4 * size / 1e9, 4 * memory / 1e9
+                sys.exit(f"{name} needs {needed:,.1f} GB of memory, but {free:,.1f} GB is free.")
             if send:
                 unasked -= size
                 arrays += [np.asarray(part[()]) for part in parts]

@@ -97,7 +97,7 @@ def _in_memory(source: IO[bytes], limit: int | None) -> BinaryIO:
 
 
 def tar_members(stream: BinaryIO) -> dict[str, Any]:
-    """Return, for each plain file in a tar archive, a function that gives its content. Nothing is extracted."""
+    """Return, for each plain file in a tar archive, a function that gives its content in memory."""
     if size_of(stream) % tarfile.BLOCKSIZE:
         raise InputError("the archive is cut short: it ends inside a block.")
     try:

@@ -210,7 +210,7 @@ def _collect(
         for start in range(0, len(names), max(width, 1)):
             name = names[start : start + width].partition(b"\0")[0].decode(errors="replace")
             field = elements.next()[1]
-            _collect(variables, field, partial(memoryview, field), order, (*path, name))
+            _collect(variables, field, field.toreadonly, order, (*path, name))
 
 
 def _array(content: bytes | memoryview, order: str) -> Matrix:

@@ -81,7 +81,9 @@ def _banner(text: bytes) -> list[str]:
     if not (match := _BANNER.match(text)):
         return ["matrix", "coordinate", "real", "general"]
     line = text.count(b"\n", 0, match.end()) + 1
-    words = text[match.end() : match.end() + 1024].partition(b"\n")[0].decode("latin-1").lower().split()
+    words = (
+        text[match.end() : match.end() + 1024].partition(b"\n")[0].decode(errors="replace").lower().split()
+    )
     for word, known in zip([*words, "", "", "", ""], _BANNER_WORDS, strict=False):
         if word not in known:
             raise InputError(f"line {line}: the banner has {quoted(word)} in place of {', '.join(known)}.")
@@ -202,7 +204,7 @@ def _read_plain(stream: BinaryIO) -> Matrix | None:
     """Return the matrix by SciPy's threaded parser, or None unless the file is provably plain and sound."""
     from scipy.io import mmread
 
-    start = peek(stream, BLOCK)
+    start = peek(stream, 2**17)
     start = start[: start.rfind(b"\n") + 1]
     if not has_banner(start) or start.count(b"\r") != start.count(b"\r\n"):
         return None
@@ -246,8 +248,8 @@ def read_matrix_market(stream: BinaryIO) -> Matrix:
     lower, upper = (rows > columns).any(), (rows < columns).any()
     if not _BANNER.match(text) and header.shape[0] == header.shape[1] and lower != upper:
         raise InputError(
-            "line 1: it has no banner and holds one triangle, so it may or may not be symmetric. Add the line "
-            "'%%MatrixMarket matrix coordinate real symmetric', or the same with 'general'."
+            "line 1: it has no banner and holds one triangle, so it may or may not be symmetric. "
+            "Add the line '%%MatrixMarket matrix coordinate real symmetric', or the same with 'general'."
         )
     return from_entries(header.shape, rows, columns, values, header.symmetry, body.place)
 

@@ -106,7 +106,7 @@ def _contents(stream: BinaryIO, name: str, *, in_archive: bool = False) -> tuple
     if matrix_market.has_banner(text) or (
         suffix in ("mtx", "mm") and not re.match(rb"\s*[-+.0-9]\S*[ \t]*\n", text)
     ):
-        return "market", {MATRIX: Variable.of(matrix_market.read_matrix_market(stream))}
+        return "market", {MATRIX: Variable.of(matrix_market.read_matrix_market(stream), clean=True)}
     if _MATRIX_SUFFIX.search(name) and suffix not in ("mtx", "mm"):
         raise InputError(
             "line 3: it should start with a type such as RUA and three sizes, as in Harwell-Boeing."
@@ -220,6 +220,8 @@ def _vectors_name(variables: Variables, variable: str | None) -> str:
 def _checked(variable: Variable) -> Matrix:
     """Load an array. Single precision is kept, since it tells a solver how the entries were rounded."""
     value = variable.load()
+    if variable.clean:
+        return value
     if value.ndim > 2:
         raise InputError(f"it holds an array of shape {value.shape}, not a matrix or a vector.")
     single = value.dtype in (np.float32, np.complex64)

@@ -6,13 +6,14 @@ scanning with bitstream addition"): every line has a marker bit, adding the bits
 carries the marker to the run's end, and a marker that meets a wrong byte is dropped.
 """
 
+from functools import reduce
 from typing import BinaryIO
 
 import numpy as np
 
 from galerkin.formats.arrays import Array
 
-BLOCK = 2**20  # bytes, so that a block and its flags stay in the cache
+BLOCK = 2**21  # bytes: enough to hide NumPy's cost per call, and few enough to stay in the cache
 _ONE, _LAST = np.uint64(1), np.uint64(63)
 
 
@@ -33,7 +34,7 @@ def _skip(markers: Array, run: Array) -> Array:
 
 def _skip_one(markers: Array, allowed: Array) -> Array:
     taken = markers & allowed
-    return markers ^ taken | _step(taken) if taken.any() else markers
+    return markers ^ taken | _step(taken)
 
 
 def count_plain_lines(block: bytes, indices: int, values: int) -> tuple[int, int] | None:
@@ -42,37 +43,35 @@ def count_plain_lines(block: bytes, indices: int, values: int) -> tuple[int, int
     `block` ends with a newline. None says only that the proof failed.
     """
     codes = np.frombuffer(block, np.uint8)
-    flags = np.zeros(len(block) // 64 * 64 + 64, bool)
+    flags = np.empty(len(block) // 64 * 64 + 64, bool)
+    flags[len(block) :] = False
     filled = flags[: len(block)]
 
-    def packed() -> Array:
+    def packed(compare: np.ufunc, numbers: Array, against: int) -> Array:
+        compare(numbers, against, out=filled)
         return np.packbits(flags, bitorder="little").view("<u8")
 
     def where(characters: bytes) -> Array:
-        bits = np.zeros(len(flags) // 64, np.uint64)
-        for character in characters:
-            if character in block:
-                np.equal(codes, character, out=filled)
-                bits |= packed()
-        return bits
+        found = [packed(np.equal, codes, code) for code in characters if code in block]
+        return reduce(np.bitwise_or, found) if found else np.zeros(len(flags) // 64, np.uint64)
 
-    np.less(np.subtract(codes, ord("0"), out=filled.view(np.uint8)), 10, out=filled)
-    digit, blank, newline, minus = packed(), where(b" \t"), where(b"\n"), where(b"-")
+    digit = packed(np.less, np.subtract(codes, ord("0"), out=filled.view(np.uint8)), 10)
+    blank, newline, minus = where(b" \t"), where(b"\n"), where(b"-")
     point, exponent = where(b"."), where(b"eE")
     markers = _step(newline)
     markers[0] |= _ONE
     negative = np.zeros_like(markers)
     for field in range(indices + values):
-        if field or (markers & blank).any():
+        if field or (markers & blank).max():
             markers = _skip(markers & blank if field else markers, blank)
         if field < indices:
             markers = _skip(markers & digit, digit)
             continue
         negative |= markers & minus
         markers = _skip_one(markers, minus)
-        whole = _skip(markers & digit, digit)
-        markers = _skip(_skip_one(whole, point) | _step(markers & point) & digit, digit)
-        if (powers := markers & exponent).any():
+        bare, markers = markers & point, _skip_one(_skip(markers & digit, digit), point)
+        markers = _skip(markers | _step(bare) & digit if bare.max() else markers, digit)
+        if (powers := markers & exponent).max():
             markers ^= powers
             markers |= _skip(_skip_one(_step(powers), minus | where(b"+")) & digit, digit)
     if not np.array_equal(markers, newline):
@@ -98,15 +97,15 @@ class ProvenLines:
         if self.doubtful:
             return b""
         start = self._source.tell()
-        block = self._source.read(BLOCK)
-        if len(block) == BLOCK:
-            block = block[: block.rfind(b"\n") + 1]
-            self._source.seek(start + len(block))
-        elif block := block.rstrip():
-            block += b"\n"
-        else:
-            return b""
-        if not block or (counts := count_plain_lines(block, *self._fields)) is None:
+        self._source.seek(start + BLOCK)
+        tail = self._source.readline(BLOCK)
+        self._source.seek(start)
+        block = self._source.read(BLOCK + len(tail))
+        if len(tail) < BLOCK and not tail.endswith(b"\n"):  # the end of the file
+            block = block.rstrip() + b"\n"
+            if block == b"\n":
+                return b""
+        if not block.endswith(b"\n") or (counts := count_plain_lines(block, *self._fields)) is None:
             self.doubtful = True
             return b""
         self.lines, self.negatives = self.lines + counts[0], self.negatives + counts[1]

@@ -13,7 +13,8 @@ from galerkin.formats.text import NUMBER, load_table, not_a_number, plain, quote
 
 # What is, or was meant to be, a number: a row that has one is not a heading.
 _VALUE = re.compile(
-    r"[-+−–(]*\s*([.,]?[0-9]|(nan|inf|infinity|na|n/a|null|none|true|false)$)|#[A-Z#/0]+[!?]?$", re.I
+    r"[\W_]*\d|[-+−]?(nan|inf|infinity|na|n/a|null|none|true|false)$|#[A-Z#/0]+[!?]?$|[^=\d]* -?\d+[.,]\d+$",
+    re.IGNORECASE,
 )
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?]|#{4,})$")
 _SPELLINGS = str.maketrans("−–dDEiIJ\xa0\u202f\u2009’'", "--eeejjj     ")
@@ -22,6 +23,7 @@ _GROUPED = {
     for decimal, marks in ((".", ", "), (",", ". "))
 }
 _COMPLEX = re.compile(rf"(?:{NUMBER.pattern} ?(?=[-+]))?(?:[-+] ?)?{NUMBER.pattern}j")
+_PLAIN_HEADING = re.compile(rb"[A-Za-z]\w*(,[A-Za-z]\w*)*")  # which need not cost the speed of NumPy's parser
 _INDEX_HEADINGS = ("", "#", "i", "id", "index", "node", "row", "dof")
 
 
@@ -33,6 +35,10 @@ def read_table(stream: BinaryIO) -> Array:
         raise InputError("it is in no format that Galerkin reads, or is cut short or damaged.")
     if re.search(rb"^# type: sparse", text[:4096], re.MULTILINE):
         raise InputError("it is a sparse matrix in Octave's text format. Save it with `save -v7`.")
+    names, _, rest = text.partition(b"\n")
+    if _PLAIN_HEADING.fullmatch(names) and names.count(b",") == rest.partition(b"\n")[0].count(b","):
+        words = names.decode().lower().split(",")
+        text = text if words[0] in _INDEX_HEADINGS or any(map(_VALUE.match, words)) else rest
     if text.isascii() and re.match(rb"\s*[-+.0-9]", text) and (b"," not in text or b"." in text):
         table = load_table(text, delimiter="," if b"," in text else None)
         if table is not None and (b"," not in text or not _may_be_one_column(text)):
@@ -48,7 +54,7 @@ def _may_be_one_column(text: bytes) -> bool:
 
 
 def _body(sheet: Sheet) -> list[Row]:
-    """Return the rows of values, all equally long, without empty columns or a column of row numbers."""
+    """Return the rows of values, all equally long."""
     rows = [
         row
         for row in sheet.rows
@@ -72,13 +78,16 @@ def _body(sheet: Sheet) -> list[Row]:
     elif sheet.separator == "," and len(heading) != 2:
         rows = _rejoined(rows, bool(heading))
     used = sorted({k for row in rows for k, cell in enumerate(row.cells) if cell})
+    if heading and len(rows) > 1:  # a column of nothing but words holds labels or notes
+        numeric = [
+            k for k in used if any(_VALUE.match(cell) for row in rows for cell in row.cells[k : k + 1])
+        ]
+        used = numeric or used
     for line, cells in rows:
         if len(cells) <= used[-1] or not all(cells[k] for k in used):
-            fullest = max(rows, key=lambda row: sum(map(bool, row.cells)))
-            raise InputError(
-                f"line {line} has {sum(map(bool, cells))} of the table's {len(used)} values; "
-                f"line {fullest.line} has {sum(map(bool, fullest.cells))}. Fill in every cell."
-            )
+            count = sum(k < len(cells) and bool(cells[k]) for k in used)
+            written = quoted((sheet.separator or " ").join(cells))
+            raise InputError(f"line {line} has {count} of the table's {len(used)} values: {written}.")
     if len(heading) > used[-1] > used[0] and heading[used[0]].lower() in _INDEX_HEADINGS:
         labels = [row.cells[used[0]] for row in rows]
         if any(labels == list(map(str, range(start, start + len(rows)))) for start in (0, 1)):
@@ -107,8 +116,8 @@ def _rejoined(rows: list[Row], has_heading: bool) -> list[Row]:
     if has_heading or any(re.match(r"-0,|.*,0[0-9]", ",".join(row.cells)) for row in split):
         return joined
     raise InputError(
-        f"line {split[0].line}: {quoted(','.join(split[0].cells))} may be one number with a decimal comma, or two "
-        "numbers. Add a heading that names each column, or write the numbers with decimal points."
+        f"line {split[0].line}: {quoted(','.join(split[0].cells))} may be one number with a decimal "
+        "comma, or two numbers. Add a heading that names each column, or use decimal points."
     )
 
 
@@ -142,7 +151,7 @@ def _numbers(rows: list[Row], separator: str | None) -> Array:
         wrong = min(readings, key=lambda values: values.count(None)).index(None)
         if any(values[wrong] is not None for values in readings):
             raise InputError(
-                f"line {rows[wrong // width].line}: {quoted(cells[wrong])} has another decimal mark than the rest."
+                f"line {rows[wrong // width].line}: {quoted(cells[wrong])} has another decimal mark."
             )
         raise not_a_number(cells[wrong], rows[wrong // width].line)
     if whole[0] != whole[-1] and not (commas and separator == ";" and not any("." in cell for cell in cells)):

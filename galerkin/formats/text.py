@@ -24,9 +24,9 @@ def plain(data: bytes) -> bytes:
     return data.removesuffix(b"\x1a")
 
 
-def read_bytes(stream: BinaryIO) -> bytes:
-    """Return the whole of a text file, if there is room to parse it."""
-    check_fits(4 * size_of(stream), "parsing its text")
+def read_bytes(stream: BinaryIO, growth: int = 4) -> bytes:
+    """Return the whole of a text file, if there is room for it to grow by that factor in parsing."""
+    check_fits(growth * size_of(stream), "parsing its text")
     stream.seek(0)
     return stream.read()
 
