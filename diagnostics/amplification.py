@@ -40,7 +40,7 @@ class Amplification:
 
 
 def amplification(projection: Projection, *, seed: int = 0) -> Amplification:
-    """Enclose β, with room for rounding: by a dense eigenproblem for small k, and otherwise by Lanczos."""
+    """Enclose β, with room for rounding: by a dense eigenproblem for small k, or else by Lanczos."""
     if projection.verdict == "singular":
         return Amplification(
             bound=Bound(lower=math.inf, upper=math.inf), obstacle="the projected system is singular"
@@ -82,7 +82,11 @@ def worst_case_rhs(projection: Projection, direction: Array | None) -> Array:
         solution = projection.rows.gaussian(0, 1)[:, 0]
     else:
         dual = projection.solve_reduced(projection.gram(direction), adjoint=True)
-        solution = projection.adjoint_image(dual) - projection.lift(direction)
+        if projection.test is projection.trial:  # one pass over the basis serves both terms
+            tested, lifted = projection.lift(np.column_stack([dual, direction])).T
+            solution = projection.adjoint(tested) - lifted
+        else:
+            solution = projection.adjoint_image(dual) - projection.lift(direction)
     return projection.operator.matrix.multiply(solution / projection.rows.norms(solution))
 
 

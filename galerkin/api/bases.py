@@ -10,6 +10,7 @@ from galerkin.core.projection import Projection
 from galerkin.core.weights import as_weights
 from galerkin.errors import InputError
 from galerkin.progress import announce
+from galerkin.resources import using_threads
 from galerkin.subspaces.aggregation import aggregation, smoothed_aggregation
 
 BUILDERS: dict[str, Callable[[Operator, int], Matrix]] = {
@@ -61,8 +62,9 @@ def build_projection(
 ) -> Projection:
     """Check a user's basis, weights and test space, and return their projection."""
     weights = as_weights(weights, operator.matrix.rows)
-    if not isinstance(test, str) or is_builder(test):
-        test = resolve_basis(operator, test, "the test basis")
-    basis = resolve_basis(operator, basis)
-    announce("Projecting")
-    return Projection(operator, basis, weights=weights, test=test, normal=normal)
+    with using_threads(operator.matrix.rows.threads()):
+        if not isinstance(test, str) or is_builder(test):
+            test = resolve_basis(operator, test, "the test basis")
+        basis = resolve_basis(operator, basis)
+        announce("Projecting")
+        return Projection(operator, basis, weights=weights, test=test, normal=normal)

@@ -77,8 +77,7 @@ def as_columns(value: Any, rows: Layout, name: str) -> Matrix:
             csr = clean_csr(value.reshape(-1, 1) if value.ndim == 1 else value, name)
         matrix = CsrMatrix(csr, rows.split(csr.shape[0]))
     else:
-        array = rows.take(value, name)
-        return DenseMatrix(array[:, None] if array.ndim == 1 else array, rows)
+        return DenseMatrix(rows.take(value, name, finite=False), rows, name)
     width = matrix.shape[1]
     if rows.any([matrix.rows.local_size != rows.local_size, rows.max(width) != width]):
         spread = ", split over the processes as its own are" if rows.distributed else ""

@@ -34,10 +34,10 @@ def _first_not_finite(values: NDArray[Any]) -> tuple[int, ...] | None:
     return tuple(map(int, places[0])) if len(places) else None
 
 
-def clean_dense(value: Any, name: str, first_row: int = 0) -> NDArray[Any]:
+def clean_dense(value: Any, name: str, first_row: int = 0, finite: bool = True) -> NDArray[Any]:
     """Return `value` as a finite float64 or complex128 array, which may be `value` itself.
 
-    Messages number its rows from `first_row`.
+    Messages number its rows from `first_row`. Without `finite`, the caller looks for NaN and inf.
     """
     if sp.issparse(value):
         value = (
@@ -50,7 +50,7 @@ def clean_dense(value: Any, name: str, first_row: int = 0) -> NDArray[Any]:
     except ValueError as error:
         raise InputError(f"{name} is not a rectangular array of numbers.") from error
     array = array.astype(_double(array.dtype, name), copy=False)
-    if (place := _first_not_finite(array)) is not None:
+    if finite and (place := _first_not_finite(array)) is not None:
         axes = zip(("row", "column"), place, (first_row, 0), strict=False)
         where = ", ".join(f"{axis} {first + index}" for axis, index, first in axes)
         raise InputError(f"{name} holds {array[place]} at {where or 'its only entry'} (counting from 0).")
@@ -106,7 +106,7 @@ def clean_csr(value: Any, name: str) -> sp.csr_array:
     if value.format == "coo":  # widen before duplicates are added up
         value = sp.coo_array((value.data.astype(dtype, copy=False), value.coords), shape=value.shape)
     rows = value.tocsr()
-    arrays = (
+    arrays: tuple[NDArray[Any], ...] = (
         np.ascontiguousarray(rows.data[: rows.nnz], dtype),
         np.ascontiguousarray(rows.indices[: rows.nnz], np.int32),
         np.ascontiguousarray(rows.indptr, np.int32),

@@ -1,12 +1,14 @@
 """Operations on one process's compressed rows. None changes its arguments; results may share arrays."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from galerkin.backends.checks import check_index_range
 from galerkin.backends.layout import Array
+
+THREADED_WORK = 10**7  # multiply-adds; below this, loading the compiled product costs more than it saves
 
 
 def compact(data: Array, indices: Array, starts: Array, shape: tuple[int, int]) -> csr_array:
@@ -35,23 +37,37 @@ def adjoint_of(csr: csr_array) -> csr_array:
 
 def product(A: csr_array, B: csr_array) -> csr_array:
     """Return AB, whose rows need not be sorted."""
+    if A.nnz * B.nnz > THREADED_WORK * B.shape[0] and B.shape[1] < 2**31 and A.dtype == B.dtype == np.float64:
+        from galerkin.kernels.products import sparse_product
+
+        return sparse_product(A, B)
     result = A @ B
     return compact(result.data, result.indices, result.indptr, result.shape)
 
 
-def row_panels(csr: csr_array, X: Array, weights: Array | None) -> Callable[[slice], Array]:
-    """Return a function that gives a range of rows of csr·diag(weights)·X, without copying X."""
-    dtype = np.result_type(csr.dtype, X.dtype)
+@dataclass(frozen=True)
+class RowImage:
+    """The product own·diag(weights)·X, of which only a few rows are ever held at once."""
 
-    def panel(rows: slice) -> Array:
-        starts = csr.indptr[rows.start : rows.stop + 1]
-        entries = slice(starts[0], starts[-1])
-        data, indices = csr.data[entries], csr.indices[entries]
-        data = data if weights is None else data * weights[indices]
-        height, starts = len(starts) - 1, starts - starts[0]
-        if X.flags.c_contiguous and X.dtype == dtype:
-            return csr_array((data, indices, starts), shape=(height, len(X))) @ X
-        used, indices = np.unique(indices, return_inverse=True)  # SciPy would convert all of X each time
-        return csr_array((data, indices, starts), shape=(height, len(used))) @ X[used]
+    own: csr_array
+    X: Array
+    weights: Array | None
+    outside: tuple[csr_array, Array] | None = None  # a product to add, with rows that other processes sent
 
-    return panel
+    def rows(self, rows: slice) -> Array:
+        """Return a range of rows. Threads may call it."""
+        result = _panel(self.own, self.X, self.weights, rows)
+        if self.outside and self.outside[0].indptr[rows.stop] > self.outside[0].indptr[rows.start]:
+            result += _panel(*self.outside, None, rows)
+        return result
+
+
+def _panel(csr: csr_array, X: Array, weights: Array | None, rows: slice) -> Array:
+    starts = csr.indptr[rows.start : rows.stop + 1]
+    entries = slice(starts[0], starts[-1])
+    data, indices = csr.data[entries], csr.indices[entries]
+    data = data if weights is None else data * weights[indices]
+    if not (X.flags.c_contiguous and X.dtype == np.result_type(data, X)):  # SciPy would convert all of X
+        used, indices = np.unique(indices, return_inverse=True)
+        X = X[used]
+    return csr_array((data, indices, starts - starts[0]), shape=(len(starts) - 1, len(X))) @ X

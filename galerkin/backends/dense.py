@@ -62,9 +62,14 @@ class _DenseLU:
 class DenseMatrix(StoredMatrix):
     """Dense rows, which may be spread over processes; every process holds the columns whole."""
 
-    def __init__(self, array: Array, rows: Layout | None = None) -> None:
-        self.array, self.dtype = array, array.dtype
-        self.rows, self.columns = rows or Layout(len(array)), Layout(array.shape[1])
+    def __init__(
+        self, array: Array, rows: Layout | None = None, name: str = "a product with the matrix"
+    ) -> None:
+        self.array, self.dtype, self.name = array[:, None] if array.ndim == 1 else array, array.dtype, name
+        self.rows, self.columns = rows or Layout(len(array)), Layout(self.array.shape[1])
+
+    def check_entries(self) -> None:
+        self.rows.take(self.array, self.name)
 
     def multiply(self, X: Array) -> Array:
         return self._multiply(X, lambda panel: panel)

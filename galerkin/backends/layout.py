@@ -82,12 +82,13 @@ class Layout:
         """Return local rows of a standard Gaussian matrix that depends only on `seed` and the split."""
         return np.random.default_rng([seed, self.start]).standard_normal((self.local_size, columns))
 
-    def take(self, vectors: Any, name: str) -> Array:
+    def take(self, vectors: Any, name: str, finite: bool = True) -> Array:
         """Check a user's vector or columns and return this process's rows, as (rows,) or (rows, m).
 
         The result is float64 or complex128 and may be the user's own array: never write to it.
+        Without `finite`, the caller looks for NaN and inf.
         """
-        array = clean_dense(vectors, name)
+        array = clean_dense(vectors, name, finite=finite)
         if array.ndim not in (1, 2) or len(array) != self.size:
             raise InputError(
                 f"{name} has shape {array.shape}, but the matrix needs {self.size} rows: "

@@ -1,12 +1,12 @@
 """What the algorithms may ask of a matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from galerkin.backends.csr import RowImage
 from galerkin.backends.layout import Array, Layout, scale_rows
 
 
@@ -56,6 +56,9 @@ class Matrix(ABC):
         """
         layout, product = (self.rows, self.adjoint_multiply) if adjoint else (self.columns, self.multiply)
         return 4 * np.abs(product(scale_rows(x, layout.gaussian(0, 6)))).mean(axis=1)
+
+    def check_entries(self) -> None:  # noqa: B027
+        """Refuse a NaN or inf, where the search for one was put off until a product shows it."""
 
     def times(self, other: "Matrix") -> "Matrix":
         """Return the product with another matrix: stored if both are, and otherwise applied in turn."""
@@ -114,8 +117,8 @@ class SparseMatrix(StoredMatrix):
         """Return the product with a sparse matrix."""
 
     @abstractmethod
-    def panels(self, X: Array, weights: Array | None) -> Callable[[slice], Array]:
-        """Return a function that gives local rows of M·diag(weights)·X. Threads may call it."""
+    def image(self, X: Array, weights: Array | None) -> RowImage:
+        """Return this process's rows of M·diag(weights)·X, to be computed a panel at a time."""
 
     def diagonal(self) -> Array:
         return self.own_block().diagonal()

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from galerkin.backends.dense import DenseMatrix, sum_panels
+from galerkin.backends.dense import DenseMatrix
 from galerkin.backends.layout import Array, Layout, scale_rows
 from galerkin.backends.matrix import Matrix, SparseMatrix, StoredMatrix
+from galerkin.backends.panels import local_gram, local_image_products
 
 SMALL = 400  # up to this many columns, k×k matrices are dense and every process holds them
 DENSE_LIMIT = 4000  # no dense k×k matrix is wider
@@ -39,11 +40,6 @@ def _dense_if_small(matrix: SparseMatrix) -> StoredMatrix:
     return DenseMatrix(matrix.local_rows().toarray())
 
 
-def _square(panel: Array, roots: Array | None, rows: slice) -> Array:
-    panel = panel if roots is None else roots[rows, None] * panel
-    return panel.conj().T @ panel  # NumPy does half the work on a matrix times its own transpose
-
-
 def gram_matrix(X: Matrix, weights: Array | None) -> StoredMatrix:
     """Return X'ΞX. It overflows quietly, so look at its diagonal."""
     k, roots = X.shape[1], None if weights is None else np.sqrt(weights)
@@ -52,10 +48,7 @@ def gram_matrix(X: Matrix, weights: Array | None) -> StoredMatrix:
             X = X.scaled(roots)
             return _dense_if_small(X.adjoint_times(X))
         if isinstance(X, DenseMatrix):
-            array = X.array
-            return DenseMatrix(
-                X.rows.sum(sum_panels(X.rows, k, lambda rows: _square(array[rows], roots, rows)))
-            )
+            return DenseMatrix(X.rows.sum(local_gram(X.array, roots, X.rows)))
         return DenseMatrix(
             by_column_blocks(
                 lambda V: X.adjoint_multiply(scale_rows(weights, X.multiply(V))), np.eye(k), X.rows
@@ -74,16 +67,10 @@ def triple_product(
         N = gram_matrix(Y, reciprocal(weights)) if normal and isinstance(C, DenseMatrix) else None
         return Triple(C, Y, N.array if isinstance(N, DenseMatrix) else None)
     if isinstance(L, SparseMatrix) and isinstance(test, DenseMatrix) and isinstance(basis, DenseMatrix):
-        image, array = L.adjoint().panels(test.array, weights), basis.array
+        image = L.adjoint().image(test.array, weights)
         roots = None if weights is None else reciprocal(np.sqrt(weights))
-
-        def products(rows: slice) -> Array:
-            Y = image(rows)
-            C = Y.conj().T @ array[rows]
-            return np.hstack([C, _square(Y, roots, rows)]) if normal else C
-
-        both = L.rows.sum(sum_panels(L.rows, k, products))
-        return Triple(DenseMatrix(both[:, :k]), normal=both[:, k:] if normal else None)
+        both = L.rows.sum(local_image_products(image, basis.array, roots, L.rows, normal))
+        return Triple(DenseMatrix(both[0]), normal=both[1] if normal else None)
 
     def apply(V: Array) -> Array:
         return test.adjoint_multiply(scale_rows(weights, L.multiply(basis.multiply(V))))

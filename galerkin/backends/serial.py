@@ -7,7 +7,7 @@ from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import LinearOperator
 
 from galerkin.backends import direct
-from galerkin.backends.csr import adjoint_of, magnitudes, product, row_panels, scale_entries
+from galerkin.backends.csr import RowImage, adjoint_of, magnitudes, product, scale_entries
 from galerkin.backends.layout import Array, Layout
 from galerkin.backends.matrix import Matrix, SparseMatrix
 from galerkin.errors import InputError
@@ -64,8 +64,8 @@ class CsrMatrix(SparseMatrix):
     def sparse_times(self, other: SparseMatrix) -> "CsrMatrix":
         return CsrMatrix(product(self.csr, other.local_rows()), self.rows, other.columns)
 
-    def panels(self, X: Array, weights: Array | None) -> Callable[[slice], Array]:
-        return row_panels(self.csr, X, weights)
+    def image(self, X: Array, weights: Array | None) -> RowImage:
+        return RowImage(self.csr, X, weights)
 
     def gains_from_symmetry(self) -> bool:
         roots = np.sqrt(np.abs(self.csr.diagonal()))

@@ -11,7 +11,7 @@ from galerkin.errors import InputError
 
 
 def read_basis(text: str, names: tuple[str, ...] = ()) -> Any:
-    """Return an option that is a builder or one of `names` as it is, and otherwise the columns in that file."""
+    """Return a builder or one of `names` as it is, and otherwise the columns in the file of that name."""
     from galerkin.api.bases import BUILDERS, is_builder
     from galerkin.formats import read_matrix
 

@@ -36,7 +36,7 @@ def largest_eigenvalue(
     uniform on the B-sphere, or favour the top eigenvector more. Its component γ on that vector then
     exceeds η = risk·√(π/2k), except with probability `risk`. The Lanczos polynomials obey
     γ²Σpⱼ(λ)² ≤ 1 at the top eigenvalue λ, which bounds it (van Dorsselaer, Hochstenbach and van der
-    Vorst 2000). One event covers every step, so the run may stop as soon as upper ≤ ratio·lower.
+    Vorst). One event covers every step, so the run may stop as soon as upper ≤ ratio·lower.
     A step costs three small reductions.
     """
     k = layout.size
@@ -60,7 +60,7 @@ def largest_eigenvalue(
         basis = V[: step + 1]
         w -= layout.sum(basis @ metric(w).conj()).conj() @ basis  # the bound needs the vectors orthogonal
         Bw = metric(w)
-        length = math.sqrt(max(layout.dots(w, Bw).real, 0.0))
+        length = math.sqrt(max(float(layout.dots(w, Bw).real), 0.0))
         b.append(length)
         values, vectors = eigh_tridiagonal(a, b[:-1], select="i", select_range=(step, step))
         lower = float(values[0])

@@ -12,7 +12,7 @@ UNIT_ROUNDOFF = 2.0**-53
 def estimate_one_norm(
     apply: Callable[[Array], Array], adjoint: Callable[[Array], Array], layout: Layout
 ) -> float:
-    """Estimate a square matrix's 1-norm from below (Hager 1984), starting from ones and from noise."""
+    """Estimate a square matrix's 1-norm from below by Hager's method, starting from ones and from noise."""
     X = np.column_stack([np.ones(layout.local_size), layout.gaussian(1, 1)])
     estimate = 0.0
     with np.errstate(all="ignore"):

@@ -15,9 +15,11 @@ class Operator:
     matrix: Matrix
     iteration: Matrix | None = None
 
-    def magnitude(self, x: Array) -> Array:
-        """Return |L|x for x ≥ 0, with I + |A| for |L| if the user gave A, since rounding is relative to that."""
-        return self.matrix.magnitude(x) if self.iteration is None else x + self.iteration.magnitude(x)
+    def magnitude(self, x: Array, adjoint: bool = False) -> Array:
+        """Return |L|x or |L|'x for x ≥ 0. If the user gave A, rounding is relative to I + |A| instead."""
+        if self.iteration is None:
+            return self.matrix.magnitude(x, adjoint)
+        return x + self.iteration.magnitude(x, adjoint)
 
 
 class Equation(ABC):

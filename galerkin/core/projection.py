@@ -133,8 +133,13 @@ class Projection:
         """Return ZV, where Z = Ξ⁻¹L'ΞΨ. Rows of weight zero are zero."""
         if (Y := self.system.products.image) is not None:
             return scale_rows(self.inverse_weights, Y.multiply(V))
-        weighted = scale_rows(self.weights, self.test.matrix.multiply(V))
-        return scale_rows(self.inverse_weights, self.operator.matrix.adjoint_multiply(weighted))
+        return self.adjoint(self.test.matrix.multiply(V))
+
+    def adjoint(self, X: Array) -> Array:
+        """Return L*X = Ξ⁻¹L'ΞX, the adjoint in the weighted inner product."""
+        return scale_rows(
+            self.inverse_weights, self.operator.matrix.adjoint_multiply(scale_rows(self.weights, X))
+        )
 
     def restrict_image(self, X: Array) -> Array:
         """Return Z'ΞX, which is Ψ'ΞLX."""

@@ -1,10 +1,11 @@
 """The projected system C = Ψ'ΞLΦ: its factorisation, and Lemma 2.1's verdict on it."""
 
+import math
 from typing import Literal
 
 import numpy as np
 
-from galerkin.backends import Array, DenseMatrix, scale_rows
+from galerkin.backends import Array, DenseMatrix, SparseMatrix, scale_rows
 from galerkin.backends.products import triple_product
 from galerkin.core.norms import UNIT_ROUNDOFF, estimate_one_norm
 from galerkin.core.operators import Operator
@@ -13,6 +14,8 @@ from galerkin.errors import InputError, SingularError
 
 Verdict = Literal["invertible", "near-singular", "singular"]
 NEAR_SINGULAR = 1e-3
+NEGLIGIBLE = 1e-9
+CHEAP_ENTRIES = 2**24
 
 
 def verdict(epsilon: float) -> Verdict:
@@ -35,25 +38,46 @@ class ReducedSystem:
         self.epsilon = 0.0 if trial.matrix.shape[1] == 0 else np.inf
         if self.epsilon == 0 or test.matrix.shape != trial.matrix.shape:
             return
+        if self._passes_cheaply(operator, weights):
+            return
         with np.errstate(over="ignore", invalid="ignore"):
             image = operator.magnitude(trial.matrix.magnitude(1 / trial.lengths))
             sums = test.matrix.magnitude(scale_rows(weights, image), adjoint=True)
         if trial.matrix.columns.any(~np.isfinite(sums)):
             raise InputError("the projected matrix overflows double precision: scale the matrix down.")
-        if not trial.matrix.columns.any(sums < 1e-305):
-            try:
-                self.epsilon = self._factorise(sums)
-            except SingularError:
-                self.epsilon = np.inf
+        self.epsilon = self._factorise(sums)
+
+    def _passes_cheaply(self, operator: Operator, weights: Array | None) -> bool:
+        """Spare two passes over a large dense basis, if an upper bound on ε is negligible already.
+
+        Each entry of |Ψ|'Ξ|L||Φ| is at most the lengths of its two columns times the weighted norm of
+        |L|, and that norm is at most the geometric mean of the largest row sum and column sum.
+        """
+        basis, rows = self.trial.matrix, operator.matrix.rows
+        large = isinstance(basis, DenseMatrix) and math.prod(basis.shape) >= CHEAP_ENTRIES
+        if not (large and isinstance(operator.matrix, SparseMatrix)):
+            return False
+        roots = np.ones(rows.local_size) if weights is None else np.sqrt(weights)
+        with np.errstate(all="ignore"):
+            by_rows = rows.peaks(roots * operator.magnitude(1 / roots))
+            by_columns = rows.peaks(operator.magnitude(roots, adjoint=True) / roots)
+            sums = basis.shape[1] * np.sqrt(by_rows) * np.sqrt(by_columns) * self.test.lengths
+        self.epsilon = self._factorise(sums) if np.isfinite(sums).all() else np.inf
+        return self.epsilon < NEGLIGIBLE
 
     def _factorise(self, sums: Array) -> float:
         """Factorise C with its rows divided by `sums`, the best scaling for pivoting, and return ε."""
         C, lengths = self.products.matrix, self.trial.lengths
+        if C.rows.any(sums < 1e-305):
+            return np.inf
         hermitian = C.gains_from_symmetry()
         self._left, self._right = 1 / sums, 1 / lengths
         if hermitian:
             self._left = self._right = 1 / np.sqrt(sums) / np.sqrt(lengths)
-        self._factor = C.scaled(self._left, self._right).factorise(hermitian)
+        try:
+            self._factor = C.scaled(self._left, self._right).factorise(hermitian)
+        except SingularError:
+            return np.inf
         with np.errstate(all="ignore"):
             if isinstance(C, DenseMatrix):
                 norm = np.abs(self._factor.solve(np.eye(len(sums)))).sum(axis=1).max()

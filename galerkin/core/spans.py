@@ -53,6 +53,7 @@ def span_of(X: Matrix, weights: Array | None, *, drop_dependent: bool = True) ->
     squares = gram.diagonal().real
     numbers = np.arange(X.columns.start, X.columns.stop)
     if X.columns.any(~((squares > 1e-80) & (squares < 1e80))):
+        X.check_entries()
         roots = np.ones(X.rows.local_size) if weights is None else np.sqrt(weights)
         sizes = X.magnitude(roots, adjoint=True)
         kept = sizes > 1e-300

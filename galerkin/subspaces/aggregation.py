@@ -1,7 +1,6 @@
 """Bases of aggregates, plain or smoothed. Each process groups its own rows."""
 
 import numpy as np
-import scipy.sparse as sp
 
 from galerkin.backends import Array, Layout, Matrix, SparseMatrix, sparse_matrix
 from galerkin.backends.csr import scale_entries
@@ -10,6 +9,7 @@ from galerkin.errors import InputError
 from galerkin.subspaces.clustering import cluster, indicator
 
 LONGEST_ROW = 48  # smoothing is left out where it would make rows longer, as at a hub or on an expander
+WIDE = 12  # aggregates with more rows than this get a second Jacobi step
 
 
 def aggregation(operator: Operator, size: int) -> Matrix:
@@ -26,7 +26,7 @@ def aggregation(operator: Operator, size: int) -> Matrix:
 
 
 def smoothed_aggregation(operator: Operator, size: int) -> Matrix:
-    """Return `size` overlapping hat-like vectors: aggregates after a Jacobi step on each level of a hierarchy."""
+    """Return `size` overlapping hat-like vectors: aggregates smoothed on each level of a hierarchy."""
     A, rows = operator.matrix, operator.matrix.rows
     if not isinstance(A, SparseMatrix):
         raise InputError(
@@ -37,7 +37,7 @@ def smoothed_aggregation(operator: Operator, size: int) -> Matrix:
     share = _share(rows, size)
     levels = cluster(A.own_block(), share)
     levels += [np.arange(share)] * (int(rows.max(len(levels))) - len(levels))
-    steps = []
+    steps: list[SparseMatrix] = []
     for labels in levels:
         if steps:
             A = steps[-1].adjoint_times(A.sparse_times(steps[-1]))
@@ -63,13 +63,23 @@ def _tentative(labels: Array, rows: Layout) -> SparseMatrix:
 
 
 def _smoothed(A: SparseMatrix, T: SparseMatrix) -> SparseMatrix:
-    """Return (I − ωD⁻¹A)T, where D holds the rows' sums of magnitudes, with the diagonal's sign."""
-    AT = A.sparse_times(T)
-    if A.rows.sum(T.adjoint_times(AT).local_rows().nnz) > LONGEST_ROW * T.shape[1]:
+    """Return T after one or two steps I − D⁻¹A/t, at the roots t that leave least energy in its columns.
+
+    D holds the rows' sums of magnitudes with the diagonal's sign, so no row can blow up.
+    """
+    rows = A.rows
+    if rows.sum(T.adjoint_times(A.sparse_times(T)).local_rows().nnz) > LONGEST_ROW * T.shape[1]:
         return T
-    image, sums = AT.local_rows(), A.magnitude(np.ones(A.rows.local_size))
-    smooth = (sums > 1e-300) & (np.diff(image.indptr) <= LONGEST_ROW)
-    damping = np.where(smooth, 4 / 3 * np.sign(A.diagonal()).conj(), 0) / np.where(smooth, sums, 1)
-    return sparse_matrix(
-        sp.csr_array(T.local_rows() - scale_entries(image, damping, None)), T.rows, T.columns
-    )
+    sums = A.magnitude(np.ones(rows.local_size))
+    inverse = np.sign(A.diagonal()).conj() / np.where(sums > 1e-300, sums, np.inf)
+    probe, constant = rows.gaussian(0, 1)[:, 0], np.ones(rows.local_size)
+    for _ in range(8):
+        probe = inverse * A.multiply(probe / max(rows.norms(probe), 1e-300))
+        constant = constant - inverse * A.multiply(constant)  # bends towards a fixed boundary
+    radius = np.clip(1.1 * rows.norms(probe), 0.5, 1.0)
+    P, degree = T.scaled(np.clip(np.abs(constant), 0.1, 1.0)), 1 if rows.size <= WIDE * T.shape[1] else 2
+    for root in radius * np.sin(np.pi * np.arange(degree, 0, -1) / (2 * degree + 1)) ** 2:
+        image = A.sparse_times(P).local_rows()
+        damping = np.where(np.diff(image.indptr) <= LONGEST_ROW, inverse / root, 0)
+        P = sparse_matrix(P.local_rows() - scale_entries(image, damping, None), rows, T.columns)
+    return P

@@ -30,10 +30,11 @@ def cluster(block: sp.csr_array, count: int) -> list[Array]:
     while len(sizes) > count:
         labels = _pairs(graph, sizes, len(sizes) - count)
         graph, sizes = _merged(graph, labels), np.bincount(labels, sizes)
-        # A level should shrink several-fold, so pairings are joined until they do.
-        if levels and (len(levels[-1]) < 5 * len(labels) or len(labels) < 2 * count and len(sizes) == count):
+        if levels and len(levels[-1]) < 5 * len(labels):  # a level should shrink several-fold
             labels = labels[levels.pop()]
         levels.append(labels)
+    if len(levels) > 1 and len(levels[-1]) < 4 * count:
+        levels[-2:] = [levels[-1][levels[-2]]]
     return levels
 
 

@@ -50,7 +50,9 @@ def test_scale_changes_neither_verdict_nor_bound(basis, test):
     cases += [(K, Phi, s * ones) for s in (1e-30, 1e30, 1e-305, 1e305)]
     for matrix, scaled, weights in cases:
         result = gk.report(matrix, scaled, weights=weights, test=test)
-        assert result.projected_system == "invertible" and result.epsilon == pytest.approx(plain.epsilon, 0.5)
+        assert result.projected_system == "invertible" and result.epsilon == pytest.approx(
+            plain.epsilon, 0.5, 0
+        )
         assert result.amplification.upper == pytest.approx(plain.amplification.upper, 1e-6)
 
 

@@ -5,17 +5,19 @@ import pytest
 import scipy.sparse as sp
 
 import galerkin as gk
-from galerkin.backends import DenseMatrix, as_matrix
+from galerkin.backends import DenseMatrix, as_matrix, dense, panels
 from galerkin.backends.products import gram_matrix, triple_product
 from galerkin.resources import using_threads
 from tests.systems import P
 
 
 @pytest.mark.parametrize("order", ["C", "F", "strided", "complex"])
-@pytest.mark.parametrize("threads", [1, 3])
-def test_row_panels_give_the_plain_products(order, threads):
-    rng, n = np.random.default_rng(0), 270**2
-    L, weights = sp.csr_array(P(270) + sp.eye_array(n, k=5000)), rng.random(n) + 0.1
+@pytest.mark.parametrize(("threads", "compiled"), [(1, False), (3, False), (3, True)])
+def test_row_panels_give_the_plain_products(order, threads, compiled, monkeypatch):
+    monkeypatch.setattr(dense, "THREADED_ENTRIES", 1)
+    monkeypatch.setattr(panels, "COMPILED_ENTRIES", 10**6 // 2 if compiled else 10**9)
+    rng, n = np.random.default_rng(0), 130**2
+    L, weights = sp.csr_array(P(130) + sp.eye_array(n, k=5000)), rng.random(n) + 0.1
     Phi = rng.standard_normal((n, 62))
     Phi = (
         Phi.view(complex)

@@ -12,7 +12,7 @@ from petsc4py import PETSc
 
 import galerkin as gk
 from galerkin.api.bases import resolve_basis
-from galerkin.backends import as_matrix
+from galerkin.backends import as_matrix, panels
 from galerkin.backends.petsc import factor
 from galerkin.core.operators import as_operator
 from tests.mpi.spreading import Spread
@@ -96,6 +96,14 @@ def awkward_bases():
     local = gk.report(mat, DENSE[spread.mine]).amplification
     assert holds(local, brute_force(K, DENSE).beta)
     assert holds(gk.report(mat, sp.csr_array(DENSE)[spread.mine]).amplification, local.lower, 1e-9)
+
+
+def compiled_panels():
+    spread, weights = Spread(900), np.linspace(1, 2, 900)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(panels, "COMPILED_ENTRIES", 1)
+        result = gk.report(spread.mat(K), spread.mat(DENSE), weights=spread.vec(weights))
+    assert holds(result.amplification, brute_force(K, DENSE, weights).beta)
 
 
 def kinds_of_mat():

@@ -4,6 +4,7 @@ CHECKS = [
     "seeded_problems",
     "large_bases",
     "awkward_bases",
+    "compiled_panels",
     "kinds_of_mat",
     "builders",
     "errors_reach_every_rank",

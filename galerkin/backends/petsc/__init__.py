@@ -39,8 +39,7 @@ def columns_from_petsc(value: Any, rows: Layout, name: str) -> Matrix:
     """Check a Vec or a tall Mat against `rows` and wrap it. A dense Mat's entries are read in place."""
     reader = rows if isinstance(rows, PetscLayout) else PetscLayout(rows.size)
     if not isinstance(value, PETSc.Mat) or is_dense(value):
-        array = reader.take(value, name)
-        return DenseMatrix(array[:, None] if array.ndim == 1 else array, rows)
+        return DenseMatrix(reader.take(value, name, finite=False), rows, name)
     _check_ready(value, name)
     reader.check_rows(value, name)
     if not _is_stored(value):

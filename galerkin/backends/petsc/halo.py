@@ -25,7 +25,7 @@ class Halo:
         weakref.finalize(self, self.forest.destroy)  # which sends no message, so it need not wait for others
 
     def _forest(self, roots: int, owners: Array, places: Array) -> Any:
-        forest = PETSc.SF().create(self.layout.comm)
+        forest: Any = PETSc.SF().create(self.layout.comm)
         forest.setType("basic")
         forest.setGraph(roots, None, np.column_stack([owners, places]).astype(PETSc.IntType).ravel())
         forest.setUp()

@@ -12,7 +12,7 @@ from galerkin.backends.checks import clean_dense
 from galerkin.backends.layout import Array, Layout
 from galerkin.backends.petsc.objects import check_scalars, new_mat
 from galerkin.errors import GalerkinError, InputError
-from galerkin.resources import thread_count
+from galerkin.resources import available_cores, thread_count
 
 
 def is_dense(value: Any) -> bool:
@@ -55,10 +55,11 @@ class PetscLayout(Layout):
         self.check_rows(value, name)
         if isinstance(value, PETSc.Vec):
             return value.getArray(readonly=True).copy()
-        return copy.copy(value).getDenseArray(readonly=True)  # our own reference keeps the entries alive
+        ours: Any = copy.copy(value)  # a second reference keeps the entries alive
+        return ours.getDenseArray(readonly=True)
 
-    def take(self, vectors: Any, name: str) -> Array:
-        return super().take(self._local(vectors, name), name)
+    def take(self, vectors: Any, name: str, finite: bool = True) -> Array:
+        return super().take(self._local(vectors, name), name, finite)
 
     def give(self, array: Array, like: Any) -> Any:
         if not isinstance(like, PETSc.Object):
@@ -69,7 +70,7 @@ class PetscLayout(Layout):
             and not self.any(like.getLocalSize() != len(array))
         ):
             check_scalars(array.dtype, "the result")
-            vector = like.duplicate()  # with the caller's type, block size and mesh
+            vector: Any = like.duplicate()  # with the caller's type, block size and mesh
             vector.setArray(array)
             return vector
         return self.native(array)
@@ -77,7 +78,7 @@ class PetscLayout(Layout):
     def native(self, array: Array) -> Any:
         check_scalars(array.dtype, "the result")
         if array.ndim == 1:
-            vector = PETSc.Vec().create(self.comm)
+            vector: Any = PETSc.Vec().create(self.comm)
             vector.setSizes((self.local_size, self.size))
             vector.setType("standard")
             vector.setArray(array)
@@ -134,7 +135,7 @@ class DistributedLayout(PetscLayout):
         return np.concatenate(self._mpi.allgather(array))
 
     def threads(self) -> int:
-        return max(1, thread_count() // self._neighbours)
+        return max(1, min(thread_count(), available_cores() // self._neighbours))
 
     def tidy(self) -> None:
         PETSc.garbage_cleanup(self._comm)
@@ -157,11 +158,11 @@ class DistributedLayout(PetscLayout):
         if self.any(False):
             raise next(filter(None, self._mpi.allgather(None)))
 
-    def take(self, vectors: Any, name: str) -> Array:
+    def take(self, vectors: Any, name: str, finite: bool = True) -> Array:
         """Take a Vec, a dense Mat, or an array of this process's rows."""
         vectors = self._local(vectors, name)
         with self.together():
-            array = clean_dense(vectors, name, self.start)
+            array = clean_dense(vectors, name, self.start, finite)
             if array.ndim not in (1, 2) or len(array) != self.local_size:
                 raise InputError(
                     f"{name} has shape {array.shape} on process {self._mpi.rank}, which holds {self.local_size} "

@@ -33,7 +33,7 @@ def check_scalars(dtype: np.dtype[Any], what: str) -> None:
 
 def new_mat(comm: Any, kind: str, rows: tuple[int, int], columns: tuple[int | None, int]) -> Any:
     """Return an empty Mat with these local and global sizes."""
-    mat = PETSc.Mat().create(comm)
+    mat: Any = PETSc.Mat().create(comm)
     mat.setOptionsPrefix(PREFIX)
     mat.setSizes((rows, columns))
     mat.setType(kind)

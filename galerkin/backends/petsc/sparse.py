@@ -1,14 +1,12 @@
 """A sparse matrix whose rows and columns are both spread over processes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from galerkin.backends import sparse_matrix
-from galerkin.backends.csr import adjoint_of, compact, magnitudes, product, row_panels, scale_entries
-
+from galerkin.backends.csr import RowImage, adjoint_of, compact, magnitudes, product, scale_entries
 from galerkin.backends.layout import Array, Layout, scale_rows
 from galerkin.backends.matrix import Inverse, SparseMatrix
 from galerkin.backends.petsc.factor import factorise
@@ -88,11 +86,9 @@ class DistributedCsr(SparseMatrix):
     def sparse_times(self, other: SparseMatrix) -> SparseMatrix:
         return self.adjoint().adjoint_times(other)
 
-    def panels(self, X: Array, weights: Array | None) -> Callable[[slice], Array]:
+    def image(self, X: Array, weights: Array | None) -> RowImage:
         ghosts = scale_rows(None if weights is None else self.halo.fetch(weights), self.halo.fetch(X))
-        own, off = self.own.panels(X, weights), row_panels(self.off.csr, np.ascontiguousarray(ghosts), None)
-        starts = self.off.csr.indptr
-        return lambda rows: own(rows) + off(rows) if starts[rows.stop] > starts[rows.start] else own(rows)
+        return RowImage(self.own.csr, X, weights, (self.off.csr, np.ascontiguousarray(ghosts)))
 
     def factorise(self, hermitian: bool = False) -> Inverse:
         return factorise(self)
