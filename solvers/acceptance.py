@@ -42,7 +42,7 @@ class Block:
         copy_into(self.f[:, : self.count], f)
         self.riders = slice(self.count, used) if ride else None
         if ride:
-            self.f[:, self.riders] = probes.right_hand_sides()
+            copy_into(self.f[:, self.riders], probes.right_hand_sides())
         self.own = np.arange(width) < self.count
         self.fresh = True  # x is still zero
         self.now = self.given = self.system.residual(self.f, None, self.r)
@@ -66,7 +66,7 @@ class Block:
         if guess is not None:
             copy_into(self.x[:, : self.count], guess)
         if self.riders and self.probes.guess is not None:
-            self.x[:, self.riders] = self.probes.guess
+            copy_into(self.x[:, self.riders], self.probes.guess)
         elif guess is None:
             return
         self._measure()
@@ -116,7 +116,7 @@ class Block:
         if self.riders and probes.wanted and (shortfall[self.riders] <= 1).all():
             probes.adopt(self.x[:, self.riders])
             self._measure()
-        if probes.solutions is None:
+        if probes.gain == np.inf:
             return shortfall, np.zeros(len(shortfall))
         judged, allowed = self.own & ~self.accepted, np.sqrt(self.tau) / _MARGIN
         self.estimate[judged] = np.maximum(probes.error(self.now) / self.now.size, ROUNDING)[judged]

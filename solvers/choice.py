@@ -3,21 +3,20 @@
 Every method that could suit the matrix is a candidate with a forecast cost, and the cheapest is
 tried. One that fails drops out. One that proves slow is set aside, at its measured cost, as soon as
 another looks clearly cheaper. Costs come from a fixed model and never from a clock, so the same
-call always takes the same path.
+call always takes the same path. Their unit is a second on two cores of a current processor.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from galerkin.backends.direct import is_narrow
 from galerkin.errors import InputError, ResourceError
 from galerkin.kernels.blocks import WIDEST, width_for
 from galerkin.resources import require_memory
 from galerkin.solvers import structure
+from galerkin.solvers.candidates import MULTIGRID, Candidate, Traits
 from galerkin.solvers.direct import Direct
 from galerkin.solvers.fill import Fill, forecast_fill
 from galerkin.solvers.method import Method
@@ -25,225 +24,170 @@ from galerkin.solvers.options import Settings
 from galerkin.solvers.system import ExplicitSystem, System
 from galerkin.solvers.transforms import FixedUnknowns, Transformed
 
-# For each preconditioner: nanoseconds of set-up, and entries passed over in an iteration, for each entry of K.
+# For each preconditioner and each entry of K: nanoseconds of set-up, and entries passed over in an iteration.
 _EFFORT = {
     "aggregation": (60, 4.5), "classical": (150, 6.5), "blocks": (300, 5), "air": (900, 8), "saddle": (130, 6),
     "jacobi": (2, 1), "none": (2, 1), "gauss-seidel": (8, 2.5), "ilu": (3000, 60), "given": (0, 5),
+    "hypre": (150, 6), "gamg": (250, 5), "block-jacobi": (30, 2.5), "schur": (200, 8), "options": (0, 5),
 }  # fmt: skip
-_MULTIGRID = {"aggregation", "classical", "blocks", "air"}
-_ONE_LEVEL = {"jacobi", "gauss-seidel"}
-_LOADING = 0.7  # seconds to load the kernels, which a small system has not yet needed
+_ONE_LEVEL = {"jacobi", "gauss-seidel", "block-jacobi"}
+_LOADING = 0.7  # to load the kernels, which a small system has not yet needed
 
 
 def iteration_seconds(name: str, work: float, rows: int, columns: int) -> float:
-    """Model one iteration on all the columns, in seconds on two cores of a current processor."""
+    """Model one iteration on all the columns."""
     per_unknown = 3.5 if name.startswith("gmres") else 1.8
     full, rest = divmod(columns, WIDEST)
     blocks, lanes = full + (rest > 0), full * WIDEST + (width_for(rest) if rest else 0)
     return 1e-9 * (work * (0.7 * blocks + 0.06 * lanes) + per_unknown * rows * lanes) + 2e-4 * blocks
 
 
-@dataclass
-class Candidate:
-    """A method that may be tried, and why. A direct one has no iterations."""
-
-    name: str
-    reason: str
-    iterations: float = 0
-    deferred: bool = False  # it was once set aside as slow, and will not be again
-    work: float | None = None  # as measured, once it has been built
-
-    def matches(self, method: str) -> bool:
-        """Say whether the `method` option allows this candidate."""
-        words = {"auto", *self.name.split("+")}
-        words |= {"iterative"} if self.iterations else set()
-        words |= {"multigrid"} if words & _MULTIGRID else set()
-        return set(method.split("+")) <= words
-
-
 class Choice:
-    """The candidates that are left for one regular matrix."""
+    """The candidates that are left for one regular matrix, and what each would cost."""
+
+    obvious = False  # a factorisation is so cheap that nothing else has been considered
+    fill: Fill | None = None
 
     def __init__(self, system: System, settings: Settings) -> None:
-        self.settings = settings
-        self.explicit = isinstance(system, ExplicitSystem)
+        self.system, self.settings = system, settings
         self.guided = settings.preconditioner is not None or settings.deflation is not None
-        self.obvious = isinstance(system, ExplicitSystem) and (
-            system.shape[0] <= 1500 or is_narrow(system.csr, system.facts)
-        )
-        self.elimination = None if self.obvious or self.guided else FixedUnknowns.of(system)
-        self.system: Any = self.elimination.inner if self.elimination else system
-        self.obvious = self.obvious and settings.method in ("auto", "direct") and not self.guided
-        self.fill: Fill | None = None
-        self.pool = (
-            [Candidate("direct", "the matrix is small or has a narrow band")] if self.obvious else self._all()
-        )
+        self.pool: list[Candidate] = []
+
+    def _offer(self, candidates: Iterable[Candidate]) -> None:
+        """Fill the pool with the candidates that `method` allows. One that is asked for is tried, however hopeless."""
+        method = self.settings.method
+        self.pool = [each for each in candidates if each.matches(method)]
+        hopeful = [each for each in self.pool if math.isfinite(each.iterations)]
+        for each in self.pool:
+            each.iterations = min(each.iterations, 1e5)
+        self.pool = hopeful or self.pool
         if not self.pool:
-            needs = (
-                "does not suit this matrix"
-                if self.explicit
-                else "needs the matrix's entries, not a LinearOperator"
+            raise InputError(
+                f"method={method!r} does not suit this matrix: CG needs symmetry, and factors and multigrid need "
+                "its entries. Leave `method` out to have one chosen."
             )
-            raise InputError(f"method={settings.method!r} {needs}. Leave `method` out to have one chosen.")
 
-    @cached_property
-    def _block_size(self) -> int:
-        if not self.explicit or self.system.dtype.kind == "c":
-            return self.settings.block_size or 1
-        return self.settings.block_size or structure.block_size(self.system.csr)
-
-    @cached_property
-    def _expander(self) -> bool:
-        return structure.is_expander(self.system.csr)
-
-    def _all(self) -> list[Candidate]:
-        candidates = [
-            Candidate("direct", "its factors are forecast to cost less than iterating")
-        ] * self.explicit
-        forced = self.settings.method != "auto"
-        for kind, iterations, reason in self._preconditioners():
-            iterations = iterations if math.isfinite(iterations) or not forced else 1e4
-            if (
-                self.system.symmetric
-                and kind.split("+")[0] not in ("air", "saddle", "ilu")
-                and "+" not in kind
-            ):
-                candidates.append(Candidate(f"cg+{kind}", reason, iterations * (1 if self._definite else 20)))
-                iterations *= 4 if self._definite else 1
-            candidates.append(Candidate(f"gmres+{kind}", reason, iterations))
-        return [
-            each
-            for each in candidates
-            if each.matches(self.settings.method) and math.isfinite(each.iterations)
-        ]
-
-    @cached_property
-    def _definite(self) -> bool:
-        """False if the matrix is plainly not positive definite."""
-        if not self.explicit:
-            return True
-        facts = self.system.facts
-        return bool(facts.diagonal.real.min() > 0 and facts.sums.real.sum() > -1e-9 * facts.magnitudes.sum())
-
-    def _preconditioners(self) -> list[tuple[str, float, str]]:
-        """Return each preconditioner with the iterations to expect of it, which are infinite if it cannot work."""
-        system = self.system
-        if self.settings.preconditioner is not None:
-            return [("given", 20, "a preconditioner was given")]
-        if not self.explicit:
-            uneven = (
-                system.row_scale.max() > 1e3 * np.median(system.row_scale)
-                or np.median(system.row_scale) > 1e3 * system.row_scale.min()
-            )
-            return [
-                ("none", 100, "only products are known"),
-                ("jacobi", 50 if uneven else 400, "its rows differ in size"),
-            ]
-        relaxable = 1 if system.facts.diagonal.all() else math.inf
-        # Multigrid wants a mesh, and a diagonal of one sign that a negative shift has not overwhelmed.
-        mesh = (
-            relaxable * (10 if self._expander else 1) * (1 if self._definite or not system.symmetric else 30)
-        )
-        vector = self._block_size > 1 or self.settings.near_nullspace is not None or system.dtype.kind == "c"
-        scalar = mesh * (10 if vector else 1)
-        ratio = structure.dominance(system)
-        sweeps = min(
-            9.5 / math.sqrt(1 - ratio) if ratio < 1 else math.inf,
-            18 / -math.log(max(ratio, 1e-9)) if ratio < 1 else math.inf,
-        )
-        sweeps = relaxable * min(sweeps, 30 if self._expander else 2000)
-        easy = "its graph is an expander" if self._expander else "its diagonal dominates"
-        saddle = math.inf if system.dtype.kind == "c" or structure.constraint_rows(system) is None else 1
-        found = [
-            ("aggregation", scalar * (15 if system.symmetric else 40), "it looks like diffusion on a mesh"),
-            (
-                "classical",
-                scalar * (10 if system.symmetric else 15),
-                "it looks like transport or diffusion on a mesh",
-            ),
-            ("blocks", mesh * (40 if vector else math.inf), "it has several unknowns at each node"),
-            ("jacobi", sweeps, easy),
-            ("gauss-seidel", sweeps * (0.6 if system.symmetric else 0.4), easy),
-            ("saddle", saddle * 100, "it is a saddle point"),
-            ("saddle+multigrid", saddle * 150, "it is a saddle point"),
-            ("ilu", 100, "nothing cheaper worked"),
-        ]
-        if not system.symmetric:
-            found += [
-                ("classical+scaled", scalar * 30, "its rows may differ in scale"),
-                ("air", scalar * 30, "convection may dominate"),
-            ]
-        return found
+    def setup_seconds(self, candidate: Candidate) -> float:
+        """Forecast an iterative candidate's set-up."""
+        return 1e-9 * _EFFORT[candidate.preconditioner][0] * self.system.entries
 
     def seconds(self, candidate: Candidate, columns: int) -> float:
         """Forecast a candidate's set-up and solves. Until `fill` is known, a direct one's is a lower bound."""
-        system = self.system
-        n, entries = system.shape[0], system.csr.nnz if self.explicit else 30 * system.shape[0]
-        if not candidate.iterations:
-            if self.guided:
-                return 1e9
-            if self.fill is None:
-                return 1e-9 * entries * (700 + 5 * columns)
-            return self.fill.seconds(system) + 1e-9 * self.fill.entries * (
-                5 * min(columns + 2, 4) + 0.3 * columns
-            )
-        setup, passes = _EFFORT[candidate.name.split("+")[1]]
-        step = iteration_seconds(candidate.name, candidate.work or passes * entries, n, max(columns, 3))
-        return 1e-9 * setup * entries + candidate.iterations * step + (0 if system.compiled else _LOADING)
+        if candidate.iterations:
+            work = candidate.work or _EFFORT[candidate.preconditioner][1] * self.system.entries
+            step = iteration_seconds(candidate.name, work, self.system.shape[0], max(columns, 3))
+            return self.setup_seconds(candidate) + candidate.iterations * step
+        if self.guided:  # the user has asked for an iteration, so this is the last resort
+            return 1e9
+        if self.fill is None:
+            return 1e-9 * self.system.entries * (700 + 5 * columns)
+        return self.fill.seconds + 1e-9 * self.fill.entries * (5 * min(columns + 2, 4) + 0.4 * columns)
 
     def cheapest(self, columns: int, under: float = math.inf) -> Candidate | None:
         """Return the cheapest candidate, if it costs less than `under`. The fill is forecast only if it matters."""
-        if self.obvious and self.pool:
-            return self.pool[0]
+        if self.obvious:
+            return self.pool[0] if self.pool else None
         best = min(self.pool, key=lambda each: self.seconds(each, columns), default=None)
         if best is None or self.seconds(best, columns) >= under:
             return None
         if not best.iterations and self.fill is None:
-            self.fill = forecast_fill(self.system)
+            self.fill = self._forecast_fill()
             return self.cheapest(columns, under)
         return best
 
     def learn(self, candidate: Candidate, iterations: float) -> None:
         """Take in that a candidate needs more iterations than expected. Its relatives will be slow too."""
-        kind, factor = candidate.name.split("+")[1], iterations / candidate.iterations
-        candidate.iterations = iterations
+        factor, candidate.iterations = iterations / candidate.iterations, iterations
         for other in self.pool:
             if other.iterations and not other.deferred:
-                kinds = {kind, other.name.split("+")[1]}
+                kinds = {candidate.preconditioner, other.preconditioner}
                 same = other.name.partition("+")[2] == candidate.name.partition("+")[2] or kinds <= _ONE_LEVEL
-                other.iterations *= factor if same else factor**0.5 if kinds <= _MULTIGRID else 1
+                other.iterations *= factor if same else factor**0.5 if kinds <= MULTIGRID else 1
 
-    def build(self, candidate: Candidate) -> Method:
-        """Take a candidate out of the pool and set it up."""
+    def build(self, candidate: Candidate, columns: int) -> Method:
+        """Take a candidate out of the pool and set it up for so many columns."""
         self.pool.remove(candidate)
-        try:
-            method = self._workshop.build(candidate.name) if candidate.iterations else self._direct(candidate)
-        except ResourceError:
-            if self.obvious:
-                self.obvious, self.pool = False, [each for each in self._all() if each.iterations]
-            raise
+        method = self._build(candidate, columns)
         candidate.work = method.work
+        return method
+
+    def _forecast_fill(self) -> Fill:
+        raise NotImplementedError
+
+    def _build(self, candidate: Candidate, columns: int) -> Method:
+        raise NotImplementedError
+
+
+class LocalChoice(Choice):
+    """The choice on one process, among our own kernels and the direct libraries."""
+
+    def __init__(self, system: System, settings: Settings) -> None:
+        super().__init__(system, settings)
+        self.elimination, self._workshop, self._loaded = None, None, system.compiled
+        if isinstance(system, ExplicitSystem) and not self.guided:
+            small = system.shape[0] <= 1500 or is_narrow(system.csr, system.facts)
+            self.obvious = small and settings.method in ("auto", "direct")
+            self.elimination = None if small else FixedUnknowns.of(system)
+        self.system: Any = self.elimination.inner if self.elimination else system
+        if self.obvious:
+            self.pool = [Candidate("direct", "it is small, or has a narrow band")]
+        else:
+            direct = [Candidate("direct", "its factors should cost less than iterating")]
+            self._offer([*(direct if self.traits.explicit else []), *self.traits.iterative_candidates()])
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(self.system, self.settings)
+
+    def setup_seconds(self, candidate: Candidate) -> float:
+        return super().setup_seconds(candidate) + (0 if self._loaded else _LOADING)
+
+    def _forecast_fill(self) -> Fill:
+        return forecast_fill(self.system)
+
+    def _build(self, candidate: Candidate, columns: int) -> Method:
+        try:
+            method = self._iterative(candidate, columns) if candidate.iterations else self._direct(candidate)
+        except ResourceError:
+            if self.obvious and self.settings.method == "auto":
+                self.obvious = False
+                self._offer(self.traits.iterative_candidates())
+            raise
         return Transformed(self.elimination, method) if self.elimination else method
 
     def _direct(self, candidate: Candidate) -> Method:
-        system, careful = self.system, candidate.name != "direct"
-        if system.csr.nnz > 20_000:
-            fill = self.fill or forecast_fill(system)
+        careful = candidate.name != "direct"
+        if self.system.entries > 20_000:
+            self.fill = self.fill or self._forecast_fill()
             try:
-                require_memory(10 * fill.bytes(system), "")
+                require_memory(10 * self.fill.bytes, "a margin")
             except ResourceError:  # too near the limit to rely on a rough forecast
-                require_memory(forecast_fill(system, exactly=True).bytes(system), "a factorisation")
-        method = Direct(system, careful=careful)
+                require_memory(forecast_fill(self.system, exactly=True).bytes, "a factorisation")
+        method = Direct(self.system, careful=careful)
         # If a factorisation is not accurate enough, no iteration will be. Fuller pivoting might.
-        retry = not careful and (self.fill is None or self.fill.seconds(system) < 5)
-        self.pool = (
-            [Candidate("direct+pivoted", "the first factorisation was not accurate enough")] if retry else []
-        )
+        self.pool.clear()
+        if not careful and (self.fill is None or self.fill.seconds < 5):
+            self.pool.append(Candidate("direct+pivoted", "the first factorisation was not accurate enough"))
         return method
 
-    @cached_property
-    def _workshop(self) -> Any:
+    def _iterative(self, candidate: Candidate, columns: int) -> Method:
         from galerkin.solvers.iterative import Workshop
 
-        renumber = self.explicit and not self._expander and structure.is_scattered(self.system.csr)
-        return Workshop(self.system, self.settings, self._block_size, renumber)
+        traits, self._loaded = self.traits, True
+        if self._workshop is None:
+            self._workshop = Workshop(self.system, self.settings, traits.block_size, self._order(columns))
+        return self._workshop.build(candidate.name)
+
+    def _order(self, columns: int) -> Any:
+        """Return a better numbering of the unknowns, if one would repay its cost."""
+        traits = self.traits
+        if self.guided or not traits.explicit or not structure.is_scattered(self.system.csr):
+            return None
+        if not traits.expander:
+            return structure.breadth_first(self.system, traits.block_size)
+        uneven = self.system.facts.longest > 5 * self.system.entries / self.system.shape[0]
+        return (
+            structure.by_degree(self.system.csr)
+            if uneven and columns > 2 and traits.block_size == 1
+            else None
+        )

@@ -11,7 +11,8 @@ from galerkin.progress import announce
 from galerkin.resources import blas_threads
 from galerkin.solvers import nullspace, structure
 from galerkin.solvers.acceptance import Block, Unverifiable
-from galerkin.solvers.choice import Candidate, Choice, iteration_seconds
+from galerkin.solvers.candidates import Candidate
+from galerkin.solvers.choice import Choice, LocalChoice, iteration_seconds
 from galerkin.solvers.method import Abandoned, Method
 from galerkin.solvers.nullspace import LeastNorm, NullSpace
 from galerkin.solvers.options import Settings, Tolerances
@@ -46,7 +47,9 @@ class Engine:
     def _begin(self, null: NullSpace | None) -> None:
         self.null = null
         self._reduction = null and LeastNorm(self.system, null)
-        self.choice = Choice(self._reduction.inner if self._reduction else self.system, self.settings)
+        self.choice: Choice = LocalChoice(
+            self._reduction.inner if self._reduction else self.system, self.settings
+        )
         self.method: Method | None = None
         self.candidate: Candidate | None = None
         self.failure: Exception | None = None
@@ -70,7 +73,7 @@ class Engine:
                 raise Exhausted
             announce(f"Setting up {candidate.name}")
             try:
-                method = self.choice.build(candidate)
+                method = self.choice.build(candidate, max(columns, self.solved))
             except (Abandoned, SingularError, MemoryError) as failure:
                 self._give_up(candidate.name, failure, direct=not candidate.iterations)
             else:
@@ -206,11 +209,7 @@ class Engine:
         for adjoint, probes in self._probes.items():
             if not self.method.direct and probes.sharp == system.symmetric:
                 new.probes(adjoint).guess = probes.solutions
-        setup = (
-            self.choice.seconds(replace(self.candidate, iterations=1e-9), 0)
-            if self.candidate.iterations
-            else np.inf
-        )
+        setup = self.choice.setup_seconds(self.candidate) if self.candidate.iterations else np.inf
         try:
             new.method = self.method.updated(system) if self.regret < setup else None
         except (Abandoned, MemoryError):

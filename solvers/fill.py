@@ -9,41 +9,24 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from galerkin.backends import Array
 from galerkin.backends.direct import has_suitesparse, is_narrow
 from galerkin.resources import available_memory
-from galerkin.solvers.system import ExplicitSystem
+from galerkin.solvers.system import ExplicitSystem, System
 
 
 @dataclass(frozen=True)
 class Fill:
-    """The entries of one triangular factor, and the operations that make it."""
+    """The entries of one triangular factor, and the peak bytes and modelled seconds of making it."""
 
     entries: float
-    operations: float
-
-    def bytes(self, system: ExplicitSystem) -> float:
-        """Return the factorisation's peak memory."""
-        per_entry = 1.5 if _is_cholesky(system) else 4
-        return (per_entry * self.entries + 8 * system.csr.nnz) * system.dtype.itemsize
-
-    def seconds(self, system: ExplicitSystem) -> float:
-        """Return the time to order and factorise, on the scale of `costs`."""
-        per_entry, rate = (
-            (10e-9, 45e9) if _is_cholesky(system) else (60e-9, 20e9 if has_suitesparse() else 3e9)
-        )
-        return (
-            0.4e-6 * system.csr.nnz
-            + per_entry * self.entries
-            + self.operations / rate * (system.dtype.itemsize / 8) ** 2
-        )
+    bytes: float
+    seconds: float
 
 
-def _is_cholesky(system: ExplicitSystem) -> bool:
-    facts = system.facts
-    return (
-        has_suitesparse()
-        and system.symmetric
-        and facts.diagonal.real.min() > 0
-        and facts.sums.real.sum() >= 0
-    )
+def priced(entries: float, operations: float, system: System, *, cholesky: bool, tuned: bool) -> Fill:
+    """Turn counts into costs. `tuned` means a library that is faster than SuperLU."""
+    width, nonzeros = system.dtype.itemsize, system.entries
+    per_entry, rate, copies = (10e-9, 45e9, 1.5) if cholesky else (60e-9, 20e9 if tuned else 3e9, 4)
+    seconds = 0.4e-6 * nonzeros + per_entry * entries + operations / rate * (width / 8) ** 2
+    return Fill(entries, (copies * entries + 8 * nonzeros) * width, seconds)
 
 
 def _pattern(system: ExplicitSystem) -> sp.csr_array:
@@ -67,8 +50,10 @@ def _level_widths(graph: sp.csr_array, start: int) -> Array:
     return np.diff(ends)
 
 
-def _from_separators(graph: sp.csr_array) -> Fill:
-    """Model nested dissection: the widest level is a separator, and a long body has several of them."""
+def counts_by_separators(graph: sp.csr_array) -> tuple[float, float]:
+    """Model the entries and operations of nested dissection: the widest level is a separator, one of several
+    if the body is long.
+    """
     n = graph.shape[0]
     count, labels = connected_components(graph, connection="strong")
     sizes = np.bincount(labels)
@@ -85,20 +70,21 @@ def _from_separators(graph: sp.csr_array) -> Fill:
     entries = min(
         12 * bodies * width**2 + graph.nnz * (1 + 0.4 * np.log2(width)), n * width + graph.nnz, n * n / 2
     )
-    return Fill(entries, min(12 * bodies * width**3, entries * width, n**3 / 3))
+    return entries, min(12 * bodies * width**3, entries * width, n**3 / 3)
 
 
 def forecast_fill(system: ExplicitSystem, *, exactly: bool = False) -> Fill:
     """Forecast roughly or, with `exactly`, by CHOLMOD's analysis if that is installed and memory is in doubt."""
-    n, facts = system.shape[0], system.facts
+    n, facts, tuned = system.shape[0], system.facts, has_suitesparse()
+    definite = system.symmetric and system.may_be_definite
     if is_narrow(system.csr, facts):
         width = max(facts.below, facts.above) + 1.0
-        return Fill(n * width, n * width**2)
+        return priced(n * width, n * width**2, system, cholesky=definite, tuned=True)
     graph = _pattern(system)
-    fill = _from_separators(graph)
-    if exactly and has_suitesparse() and 0.1 < fill.bytes(system) / available_memory() < 30:
+    fill = priced(*counts_by_separators(graph), system, cholesky=definite and tuned, tuned=tuned)
+    if exactly and tuned and 0.1 < fill.bytes / max(available_memory(), 1) < 30:
         from galerkin.backends.suitesparse import column_counts
 
         counts = column_counts(graph).astype(float)
-        return Fill(counts.sum(), counts @ counts)
+        return priced(counts.sum(), counts @ counts, system, cholesky=definite, tuned=True)
     return fill

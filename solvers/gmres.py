@@ -57,7 +57,7 @@ class FlexibleGmres(Krylov):
         while it.active.any():
             start, going = it.shortfall(), it.active
             lengths = np.ones((length + 1, len(it.W)))
-            lengths[0] = np.sqrt(it.sums(krylov.components, 1, V, n, V[:n])[0])
+            lengths[0, going] = np.sqrt(it.sums(krylov.components, 1, V, n, V[:n])[0, going])
             small = _LeastSquares(lengths[0], length)
             for j in range(length):
                 z, v = Z[j * n : (j + 1) * n], V[(j + 1) * n : (j + 2) * n]
@@ -75,7 +75,7 @@ class FlexibleGmres(Krylov):
                 column = self._orthogonalise(it, V, lengths[: j + 2], v, going)
                 fall = small.extend(column, going)
                 # The estimate is in the preconditioner's norm, so aim a little past the goal.
-                going = it.watch.step(going, 1.5 * start * fall) & (column[-1] > 1e-20)
+                going = it.watch.step(going, 1.5 * start * fall) & (column[-1] > 1e-14)
                 if not (going & (fall > depth)).any():
                     break
             y = small.solution()

@@ -1,6 +1,5 @@
 """Build an iterative method from its name. Importing this loads Numba and PyAMG."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +13,7 @@ from galerkin.solvers.method import Abandoned, Method
 from galerkin.solvers.multigrid import coarseners
 from galerkin.solvers.multigrid.blocks import BlockAggregation
 from galerkin.solvers.multigrid.cycle import Cycle
-from galerkin.solvers.multigrid.hierarchy import Level, build_levels, level_of
+from galerkin.solvers.multigrid.hierarchy import Coarsener, build_levels, level_of
 from galerkin.solvers.options import Settings
 from galerkin.solvers.preconditioners import Function, Jacobi, Preconditioner
 from galerkin.solvers.saddle import BlockTriangular
@@ -31,19 +30,18 @@ _COARSENERS = {
 class Workshop:
     """Builds iterative methods for one system, sharing what they all need."""
 
-    def __init__(self, system: System, settings: Settings, block_size: int, renumber: bool) -> None:
+    def __init__(self, system: System, settings: Settings, block_size: int, order: Array | None) -> None:
         self.settings, self.block_size, self.modes = settings, block_size, settings.near_nullspace
         self.transforms: list[Transform] = []
         self.complex, self.system, self.scale = system.dtype.kind == "c", system, system.scale
-        plain = (
-            settings.preconditioner is None and settings.deflation is None
-        )  # these need the user's numbering
-        if renumber and plain and isinstance(system, ExplicitSystem):
-            self._apply(Renumbering.of(system, block_size))
+        if order is not None and isinstance(system, ExplicitSystem):
+            self._apply(Renumbering(system, order))
         if self.complex:
             if self.modes is None:
                 self.modes = structure.translations(system.shape[0], block_size)
-            self._apply(RealForm(self.system, turn=plain))
+            self._apply(
+                RealForm(self.system, turn=settings.preconditioner is None and settings.deflation is None)
+            )
             self.block_size *= 2
 
     def _apply(self, transform: Transform) -> None:
@@ -101,9 +99,7 @@ class Workshop:
             return self._cycle(sp.csr_array(system.csr * scale[:, None]), _COARSENERS[kind], scale)
         return self._cycle(system.csr, _COARSENERS[kind])
 
-    def _cycle(
-        self, A: sp.csr_array, coarsen: Callable[[Level, int], None], row_scale: Array | None = None
-    ) -> Cycle:
+    def _cycle(self, A: sp.csr_array, coarsen: Coarsener, row_scale: Array | None = None) -> Cycle:
         symmetric = self.system.symmetric and row_scale is None and coarsen is not _COARSENERS["air"]
         return Cycle(
             build_levels(A, coarsen),

@@ -13,7 +13,7 @@ from galerkin.kernels.threads import split_evenly, sum_over_rows
 from galerkin.resources import available_memory, blas_threads
 from galerkin.solvers.method import Goal, Method, Watch
 from galerkin.solvers.preconditioners import Preconditioner
-from galerkin.solvers.system import ExplicitSystem, System
+from galerkin.solvers.system import System
 
 
 def ratio(top: Array, bottom: Array, where: Array) -> Array:
@@ -68,7 +68,7 @@ class Krylov(Method):
         """After `patience` iterations, one that is getting nowhere is abandoned even if nothing else is left."""
         self.name, self.system, self.preconditioner, self.patience = name, system, preconditioner, patience
         n = system.shape[0]
-        self.work = preconditioner.work + (system.csr.nnz if isinstance(system, ExplicitSystem) else 30.0 * n)
+        self.work = preconditioner.work + (system.entries)
         needed = WIDEST * n * self.bytes_per_unknown
         self.width = WIDEST if needed < 2**28 or needed < available_memory() / 2 else 4
         self.kept: dict[str, Array] = {}

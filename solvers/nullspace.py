@@ -130,6 +130,10 @@ def _floating_classes(system: ExplicitSystem) -> tuple[Array, Array]:
     return labels, np.flatnonzero(~anchored)
 
 
+def _annihilates(csr: sp.csr_array, indicators: sp.csr_array) -> bool:
+    return bool((abs(csr @ indicators).sum(axis=1) <= NULL * (abs(csr) @ indicators).sum(axis=1)).all())
+
+
 def from_graph(system: ExplicitSystem, solver_for: Callable[[ExplicitSystem], Solver]) -> NullSpace | None:
     """Find the null spaces of Neumann problems, graph Laplacians, Markov generators and empty rows."""
     for side in dict.fromkeys((system, system.adjoint)):
@@ -144,9 +148,7 @@ def from_graph(system: ExplicitSystem, solver_for: Callable[[ExplicitSystem], So
         pins = _pins(system, first, first)
         weights = 1 / np.sqrt(np.bincount(classes))[classes]
         basis = sp.csr_array((weights, (members, classes)), shape=(len(labels), len(floating)))
-        opposite = side.adjoint
-        spill = abs(opposite.csr @ basis).sum(axis=1) > NULL * (abs(opposite.csr) @ basis).sum(axis=1)
-        if not spill.any():
+        if _annihilates(system.csr, basis) and _annihilates(system.adjoint.csr, basis):
             return NullSpace(basis, basis, pins)
         if len(floating) <= MOST:
             return _through_pins(system, pins, solver_for)

@@ -78,7 +78,7 @@ class Function(Preconditioner):
         self.work = 30.0 * system.shape[0]
 
     def apply(self, b: Array) -> Array:
-        used = np.abs(b).max(axis=0) > 1e-20  # idle columns hold a tiny constant
+        used = np.abs(b).max(axis=0) > 1e-16  # idle columns hold a tiny constant
         z, scale = np.zeros_like(b), self.left[:, None]
         if used.any():
             z[:, used] = self.forward(b[:, used] / scale) / scale

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from galerkin.backends import Array
+from galerkin.kernels.blocks import copy_into
 from galerkin.solvers.nullspace import without
 from galerkin.solvers.system import Residual, System
 
@@ -27,11 +28,14 @@ class Probes:
         self.solutions: Array | None = None
         self.guess: Array | None = None  # the solutions for a nearby matrix
         self.gain = np.inf  # estimates the Frobenius norm of (DK)⁻¹
+        self.least = system.least_singular_value  # where this is known, no probes are needed
+        if self.least:
+            self.gain = float(1 / system.row_scale.min() / self.least)
         self.hopeless = False  # rounding keeps them from being solved, so only refinement can judge
 
     @property
     def wanted(self) -> bool:
-        return self.solutions is None and not self.hopeless
+        return self.gain == np.inf and not self.hopeless
 
     @property
     def projections(self) -> Array | None:
@@ -59,10 +63,13 @@ class Probes:
 
     def adopt(self, solutions: Array) -> None:
         """Keep solutions that have met their targets."""
-        self.solutions, self.guess = solutions.copy(), None
-        scaled = self.solutions / self.system.row_scale[:, None] if self.sharp else self.solutions
-        self.gain = float(self.system.rows.norms(scaled.reshape(-1))) / COUNT**0.5
+        self.solutions, self.guess = np.empty(solutions.shape, solutions.dtype), None
+        copy_into(self.solutions, solutions)
+        scaled = (y / self.system.row_scale if self.sharp else y for y in self.solutions.T)
+        self.gain = float(np.hypot(*map(self.system.rows.norms, scaled))) / COUNT**0.5
 
     def error(self, residual: Residual) -> Array:
         """Estimate ‖K⁻¹r‖ for each column, from a residual that was measured with `projections`."""
+        if self.least:
+            return residual.plain / self.least
         return residual.probed if self.sharp else self.gain * residual.scaled

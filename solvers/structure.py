@@ -4,6 +4,7 @@ from itertools import combinations
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order, reverse_cuthill_mckee
 
 from galerkin.backends import Array
 from galerkin.backends.survey import entry_rows
@@ -21,6 +22,22 @@ def is_scattered(csr: csr_array) -> bool:
     """Say whether neighbours are numbered so far apart that products would miss the cache."""
     rows, columns, _ = _sample(csr)
     return csr.shape[0] > 50_000 and bool(np.mean(np.abs(rows - columns) > csr.shape[0] / 8) > 0.25)
+
+
+def breadth_first(system: ExplicitSystem, size: int) -> Array:
+    """Order a mesh so that neighbours are near in memory, with each node's `size` unknowns together."""
+    csr, n = system.csr, system.shape[0]
+    order = breadth_first_order(csr, int(np.diff(csr.indptr).argmax()), return_predecessors=False)
+    if len(order) < 0.9 * n:
+        order = reverse_cuthill_mckee(csr, symmetric_mode=system.symmetric)
+    elif len(order) < n:
+        order = np.concatenate([order, np.flatnonzero(np.bincount(order, minlength=n) == 0)])
+    return (order[order % size == 0, None] + np.arange(size)).ravel()
+
+
+def by_degree(csr: csr_array) -> Array:
+    """Order a graph so that its hubs share the cache, and rows of equal length follow one another."""
+    return np.argsort(np.diff(csr.indptr).clip(max=2**16 - 1).astype(np.uint16), kind="stable")
 
 
 def is_expander(csr: csr_array) -> bool:

@@ -38,6 +38,7 @@ class System(Matrix):
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.dtype = matrix, matrix.dtype
         self.rows = self.columns = matrix.rows
+        self.entries = 30 * matrix.rows.size  # what a product costs, as a guess until the entries are known
 
     def multiply(self, X: Array) -> Array:
         return self.matrix.multiply(X)
@@ -88,6 +89,11 @@ class System(Matrix):
             norms(r), norms(self.row_scale[:, None] * r), nothing if x is None else norms(x), probed
         )
 
+    @cached_property
+    def least_singular_value(self) -> float:
+        """A lower bound that is near enough to judge errors by, or else 0."""
+        return 0.0
+
     def exact_residual(self, f: Array, x: Array) -> Array | None:
         """Return f − Kx free of the rounding in the product, or None if that cannot be had."""
         return None
@@ -127,6 +133,21 @@ class ExplicitSystem(System):
         self.csr, self.iteration, self.scale = csr, iteration, scale
         self.compiled = (csr.shape[0] > SMALL or csr.nnz > 50 * SMALL) and csr.dtype.kind == "f"
         self.facts: Survey = survey(csr, compiled=self.compiled)
+        self.entries = csr.nnz
+
+    @cached_property
+    def may_be_definite(self) -> bool:
+        """False if a diagonal entry, or the constant vector, shows that K is not positive definite."""
+        facts = self.facts
+        return bool(facts.diagonal.real.min() > 0 and facts.sums.real.sum() > -1e-9 * facts.magnitudes.sum())
+
+    @cached_property
+    def least_singular_value(self) -> float:
+        if not (self.compiled and self.facts.asymmetry == 0):
+            return 0.0
+        facts = self.facts  # by Gershgorin's theorem
+        margin = float((2 * np.abs(facts.diagonal) - (1 + 1e-9) * facts.magnitudes).min())
+        return margin if 2000 * margin > np.abs(facts.diagonal).mean() else 0.0
 
     @cached_property
     def row_scale(self) -> Array:

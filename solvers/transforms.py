@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import breadth_first_order, reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator
 
 from galerkin.backends import Array, MatrixFree
@@ -73,7 +72,7 @@ class Transformed(Method):
 
 
 class Renumbering(Transform):
-    """Numbers a mesh breadth first, so that neighbours are near in memory and belong to the same thread."""
+    """Takes the unknowns in an order that suits the cache."""
 
     def __init__(self, system: ExplicitSystem, order: Array) -> None:
         self.order, self.places = order, np.empty(len(order), np.int32)
@@ -82,19 +81,6 @@ class Renumbering(Transform):
         csr = sp.csr_array((rows.data, self.places[rows.indices], rows.indptr), shape=rows.shape)
         csr.sort_indices()
         self.inner = ExplicitSystem(csr)
-
-    @classmethod
-    def of(cls, system: ExplicitSystem, block_size: int) -> "Renumbering":
-        """Find an order that keeps each node's unknowns together."""
-        csr, n = system.csr, system.shape[0]
-        order = breadth_first_order(csr, int(np.diff(csr.indptr).argmax()), return_predecessors=False)
-        if len(order) < 0.9 * n:
-            order = reverse_cuthill_mckee(csr, symmetric_mode=system.symmetric)
-        elif len(order) < n:
-            order = np.concatenate([order, np.flatnonzero(np.bincount(order, minlength=n) == 0)])
-        if block_size > 1:
-            order = (order[order % block_size == 0, None] + np.arange(block_size)).ravel()
-        return cls(system, order.astype(np.intp))
 
     def around(self, r: Array, adjoint: bool, solve: Solve) -> Array:
         return take_rows(solve(take_rows(r, self.order)), self.places)

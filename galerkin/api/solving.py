@@ -9,6 +9,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from galerkin.api.settings import settings_for
 from galerkin.backends import Array
+from galerkin.backends.checks import clean_dense
 from galerkin.backends.snapshot import Snapshot
 from galerkin.core.operators import as_operator
 from galerkin.errors import ConvergenceError, InputError
@@ -132,7 +133,7 @@ class Solver:
             return self._shaped(solution, f, F)
 
     def _start(self, x0: Any, X: Array) -> Array:
-        start = np.full(len(X), x0) if np.isscalar(x0) else self._layout.take(x0, "x0")
+        start = clean_dense([x0], "x0") if np.isscalar(x0) else self._layout.take(x0, "x0")
         start = start if start.ndim == 2 else start[:, None]
         if start.shape[1] not in (1, X.shape[1]) or not np.can_cast(start.dtype, X.dtype):
             raise InputError(

@@ -22,7 +22,9 @@ class Survey:
     below: int  # bandwidths
     above: int
     longest: int  # entries in the longest row
-    asymmetry: float  # the largest relative difference between K_ij and conj(K_ji), beyond noise
+    asymmetry: (
+        float  # the largest relative difference between K_ij and conj(K_ji), beyond noise; at most 1e-3
+    )
 
 
 def entry_rows(csr: csr_array) -> Array:
@@ -76,4 +78,4 @@ def _asymmetry(csr: csr_array, rows: Array, sizes: Array, peaks: Array) -> float
     if not gaps.any():
         return 0.0
     excess = gaps - NOISE * np.minimum(peaks[rows], peaks[columns])
-    return max(float((np.minimum(excess, sizes) / np.where(sizes > 0, sizes, 1)).max()), np.finfo(float).eps)
+    return float(np.clip((excess / np.where(sizes > 0, sizes, 1)).max(), 2.0**-52, 1e-3))

@@ -35,7 +35,13 @@ def new_block(rows: int, width: int, dtype: Any = np.float64) -> Array:
 
 def copy_into(target: Array, source: Array) -> None:
     """target[:] = source, on several threads."""
-    over_rows(lambda a, b: np.copyto(target[a:b], source[a:b]), split_evenly(len(target), target.size))
+
+    def copy(start: int, stop: int) -> None:
+        # NumPy's inner loop runs along a row, which for two or three columns is mostly overhead.
+        for columns in range(target.shape[1]) if stop > 4096 and target.shape[1] < 4 else [slice(None)]:
+            target[start:stop, columns] = source[start:stop, columns]
+
+    over_rows(copy, split_evenly(len(target), target.size))
 
 
 def padded(values: Array, width: int, fill: float = 0) -> Array:

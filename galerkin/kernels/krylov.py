@@ -11,7 +11,7 @@ from galerkin.kernels.lanes import Width, load, store, wide, zeros
 from galerkin.kernels.sweeps import less_row
 
 # Added to b, so that what a sweep spreads from a point source never decays into slow subnormal numbers.
-_FLOOR = 1e-25
+_FLOOR = 1e-18
 
 
 @kernel

@@ -14,22 +14,32 @@ _LIMIT = 2**31 - 1
 
 
 @inline
-def _accumulate(
-    B: Rows, row: int, factor: Any, slots: Array, columns: Array, values: Array, first: int, end: int
-) -> int:
-    """Add a multiple of a row of B to the sparse row held from `first` to `end`, and return its new end."""
-    starts, indices, data = B
-    for k in range(starts[row], starts[row + 1]):
-        j = indices[k]
-        slot = slots[j]  # one more than where column j was last put
-        if slot > first:
-            values[np.uint64(slot - 1)] += factor * data[k]
-        else:
-            columns[np.uint64(end)] = j
-            values[np.uint64(end)] = factor * data[k]
-            end += 1
-            slots[j] = end
-    return end
+def _accumulator(width: int, like: Array) -> tuple[Array, Array, Array]:
+    """Return a dense row of zeros, its marks, and room to list the columns that get used."""
+    return np.zeros(width, like.dtype), np.zeros(width, np.uint8), np.empty(width + 1, np.uint32)
+
+
+@inline
+def _add_row(B: Rows, row: int, factor: Any, sums: Array, marks: Array, used: Array, count: Any) -> Any:
+    """Add a multiple of a row of B, and return how many columns are now in use. Branches would be mispredicted."""
+    starts, columns, values = B
+    for k in range(starts[row], starts[row + np.uint32(1)]):
+        j = columns[k]
+        sums[j] += factor * values[k]
+        used[count] = j
+        count += np.uint64(marks[j] == 0)
+        marks[j] = 1
+    return count
+
+
+@inline
+def _drain(
+    sums: Array, marks: Array, used: Array, count: Any, columns: Array, values: Array, end: Any
+) -> None:
+    for k in range(count):
+        j = used[k]
+        columns[end + k], values[end + k] = j, sums[j]
+        sums[j], marks[j] = 0, 0
 
 
 @kernel
@@ -37,15 +47,16 @@ def _product(
     start: int, stop: int, lengths: Array, columns: Array, values: Array, A: Rows, B: Rows, width: int
 ) -> int:
     starts, indices, data = A
-    slots = np.zeros(width, np.int32)
-    end = 0
+    sums, marks, used = _accumulator(width, values)
+    end = np.uint64(0)
     for i in range(start, stop):
-        first = end
+        count = np.uint64(0)
         for k in range(starts[i], starts[i + 1]):
-            if end + B[0][indices[k] + 1] - B[0][indices[k]] > len(columns):
-                return i
-            end = _accumulate(B, indices[k], data[k], slots, columns, values, first, end)
-        lengths[i] = end - first
+            count = _add_row(B, indices[k], data[k], sums, marks, used, count)
+        if end + count > len(columns):
+            return i
+        _drain(sums, marks, used, count, columns, values, end)
+        lengths[i], end = count, end + count
     return stop
 
 
@@ -63,21 +74,21 @@ def _triple(
     width: int,
 ) -> int:
     starts, indices, data = R
-    slots, inner_slots = np.zeros(width, np.int32), np.zeros(inner, np.int32)
-    inner_columns, inner_values = np.empty(inner, np.uint32), np.empty(inner, values.dtype)
-    end = 0
+    sums, marks, used = _accumulator(width, values)
+    inner_sums, inner_marks, inner_used = _accumulator(inner, values)
+    end = np.uint64(0)
     for i in range(start, stop):
-        count = 0
+        reached = count = np.uint64(0)
         for k in range(starts[i], starts[i + 1]):
-            count = _accumulate(A, indices[k], data[k], inner_slots, inner_columns, inner_values, 0, count)
-        first = end
-        for k in range(count):
-            j = inner_columns[k]
-            inner_slots[j] = 0
-            if end + P[0][j + 1] - P[0][j] > len(columns):
-                return i
-            end = _accumulate(P, j, inner_values[k], slots, columns, values, first, end)
-        lengths[i] = end - first
+            reached = _add_row(A, indices[k], data[k], inner_sums, inner_marks, inner_used, reached)
+        for m in range(reached):
+            j = inner_used[m]
+            count = _add_row(P, j, inner_sums[j], sums, marks, used, count)
+            inner_sums[j], inner_marks[j] = 0, 0
+        if end + count > len(columns):
+            return i
+        _drain(sums, marks, used, count, columns, values, end)
+        lengths[i], end = count, end + count
     return stop
 
 

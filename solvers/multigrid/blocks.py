@@ -42,7 +42,7 @@ class BlockAggregation:
     def __init__(self, size: int, modes: Array) -> None:
         self.nodes, self.modes = np.arange(len(modes), dtype=np.int32) // size, modes
 
-    def __call__(self, level: Level, depth: int) -> None:
+    def __call__(self, level: Level, share: float) -> None:
         A, graph = level.A, _node_level(level.A, self.nodes)
         groups, count = aggregate(graph, strong_couplings(graph, mutual=True, theta=0.1))
         if count == 0:

@@ -63,7 +63,7 @@ def _split(strong: csr_array) -> Array:
     return splitting
 
 
-def classical(level: Level, depth: int) -> None:
+def classical(level: Level, share: float) -> None:
     """Ruge-Stüben coarsening with extended+i interpolation: the dearer set-up, and the fewer iterations."""
     strong = strong_couplings(level, mutual=False)
     splitting = _split(strong)
@@ -75,15 +75,15 @@ def classical(level: Level, depth: int) -> None:
     )
 
 
-def aggregation(level: Level, depth: int) -> None:
-    """Smoothed aggregation, which coarsens fast. Coarse levels with short rows are cheap to treat classically."""
-    if depth > 0 and level.A.nnz < 16 * level.A.shape[0]:
-        classical(level, depth)
+def aggregation(level: Level, share: float) -> None:
+    """Smoothed aggregation, which coarsens fast. Levels with few entries are cheap to treat classically."""
+    if share < 0.4:
+        classical(level, share)
     else:
         _smoothed_aggregation(level)
 
 
-def approximate_ideal_restriction(level: Level, depth: int) -> None:
+def approximate_ideal_restriction(level: Level, share: float) -> None:
     """AIR (Manteuffel, Ruge and Southworth, 2018), for matrices that convection dominates."""
     from pyamg.classical.interpolate import local_air, one_point_interpolation
 

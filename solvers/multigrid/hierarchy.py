@@ -34,6 +34,10 @@ class Level:
         return Level(self.A.T.tocsr(), self.diagonal, self.strongest, P, R)
 
 
+# Sets a level's P, and its R unless that is P'. It is also told the level's entries as a share of the finest's.
+Coarsener = Callable[[Level, float], None]
+
+
 def level_of(A: csr_array) -> Level:
     """Return a level that has no coarser one yet."""
     level = Level(A, np.empty(A.shape[0]), np.empty(A.shape[0]))
@@ -43,11 +47,11 @@ def level_of(A: csr_array) -> Level:
     return level
 
 
-def build_levels(A: csr_array, coarsen: Callable[[Level, int], None]) -> list[Level]:
-    """Return the levels, finest first. `coarsen(level, depth)` sets P, and R unless that is P'."""
+def build_levels(A: csr_array, coarsen: Coarsener) -> list[Level]:
+    """Return the levels, finest first."""
     levels, room = [level_of(A)], (_GROWTH - 1) * A.nnz + 10_000
     while (fine := levels[-1]).A.shape[0] > COARSEST:
-        coarsen(fine, len(levels) - 1)
+        coarsen(fine, fine.A.nnz / A.nnz)
         if fine.P is None or not 0 < fine.P.shape[1] < 0.9 * fine.P.shape[0]:
             fine.P = fine.R = None
             break
