@@ -4,6 +4,8 @@ BLAS reaches about half its peak on a long sum with a small result, because it p
 again for every product. Here a panel is built once, in the layout that all its products read.
 """
 
+# mypy: disable-error-code="call-arg, var-annotated"
+
 import numpy as np
 
 from galerkin.kernels.compiler import Array, Rows, inline, kernel

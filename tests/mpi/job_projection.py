@@ -66,13 +66,18 @@ def seeded_problems():
         assert exact.ratio(spread.whole(result.worst_case())) == pytest.approx(exact.beta, 1e-6)
 
 
-def large_bases():
+def one_large_basis():
     spread = Spread(900)
     mat, weights = spread.mat(K), rng.random(900) + 0.1
     result = compare(spread, mat, K, PAIRS, weights)
     exact = brute_force(K, PAIRS, weights)
     assert result.amplification.risk == 1e-9 and holds(result.amplification, exact.beta)
     assert exact.ratio(spread.whole(result.worst_case())) >= result.amplification.lower
+
+
+def large_bases():
+    spread = Spread(900)
+    mat = spread.mat(K)
     compare(spread, mat, K, PAIRS, test="least-squares")
     extra = sp.hstack([PAIRS[:, [3]] + PAIRS[:, [440]], sp.csr_array((900, 1)), PAIRS], format="csr")
     assert len(compare(spread, mat, K, extra).basis.dropped) == 2
@@ -122,14 +127,20 @@ def kinds_of_mat():
     assert holds(gk.report(nest, Phi[mine]).amplification, brute_force(L, Phi).beta)
 
 
-def builders():
+def one_builder(name="smoothed-aggregation:40"):
     spread = Spread(900)
     mat = spread.mat(K)
-    for name in ("aggregation:1", "aggregation:40", "smoothed-aggregation:40", "smoothed-aggregation:450"):
-        built = resolve_basis(as_operator(mat), name).local_rows()
-        Phi, result = sp.vstack(WORLD.allgather(built)), gk.report(mat, name)
-        assert spread.agreed(result.basis.dimension) == int(name.split(":")[1])
-        assert holds(result.amplification, brute_force(K, Phi).beta)
+    built = resolve_basis(as_operator(mat), name).local_rows()
+    Phi, result = sp.vstack(WORLD.allgather(built)), gk.report(mat, name)
+    assert spread.agreed(result.basis.dimension) == int(name.split(":")[1])
+    assert holds(result.amplification, brute_force(K, Phi).beta)
+
+
+def builders():
+    for name in ("aggregation:1", "aggregation:40", "smoothed-aggregation:450"):
+        one_builder(name)
+    spread = Spread(900)
+    mat = spread.mat(K)
     assert spread.agreed(gk.report(mat).to_dict())["basis"]["automatic"]
     assert gk.report(spread.shell(K)).basis.source == "aggregation:90"
 

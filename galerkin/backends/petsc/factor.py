@@ -33,7 +33,9 @@ class _Mumps:
                 self.pc.setType("lu")
                 self.pc.setFactorSolverType("mumps")
                 self.pc.setFactorSetUpSolverType()
-                self.pc.getFactorMatrix().setMumpsIcntl(WORKSPACE, room)
+                with destroying(self.pc.getFactorMatrix()) as factors:
+                    factors.setOptionsPrefix(PREFIX)  # it does not inherit one this early
+                    factors.setMumpsIcntl(WORKSPACE, room)
                 self.pc.setUp()
                 reason = self.pc.getFailedReason()
                 if not self.rows.any(reason != reasons.NOERROR):

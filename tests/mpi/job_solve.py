@@ -1,0 +1,161 @@
+"""Run under mpiexec: `solve` and `Solver` on distributed Mats, against a serial direct solver."""
+
+import gc
+import sys
+
+import numpy as np
+import psutil
+import pyamg
+import pytest
+import scipy.sparse as sp
+from mpi4py import MPI
+from petsc4py import PETSc
+
+import galerkin as gk
+from galerkin.backends.petsc import ksp
+from scripts.benchmarks.families import finite_volumes
+from tests.mpi.spreading import Spread
+from tests.solvers.oracle import convection, error, reference
+from tests.systems import N2, P, T
+
+WORLD = MPI.COMM_WORLD
+SPREAD = WORLD.size > 1
+
+
+def gaussian(*shape):
+    return np.random.default_rng(0).standard_normal(shape)
+
+
+def check(K, mat=None, spread=None, f=None, tolerance=1e-6, **options):
+    """Solve with K and K', for a Vec and for a dense Mat."""
+    spread = spread or Spread(K.shape[0])
+    F = gaussian(K.shape[0], 2) if f is None else np.column_stack([f, 2 * f])
+    solver = gk.Solver(mat or spread.mat(K), recycle=False, **options)
+    many, one = solver.solve(spread.mat(F), adjoint=True), solver.solve(spread.vec(F[:, 0]))
+    assert one.x.getSizes() == spread.sizes
+    assert error(spread.whole(many.x), reference(K.T, F)) < tolerance
+    assert error(spread.whole(one.x), reference(K, F[:, 0])) < tolerance
+    spread.agreed(one.to_dict())
+    return one
+
+
+def methods():
+    assert check(T(2)).method.startswith("direct")  # fewer rows than ranks
+    check(P(50))
+    for method in ("cg+hypre", "cg+gamg", "cg+jacobi", "direct") if SPREAD else ("multigrid",):
+        assert not SPREAD or check(P(30), method=method).method.startswith(method)
+    check(convection(40), method="iterative")
+    check(P(20) - 0.5 * sp.eye_array(400))
+    B = sp.eye_array(100, 400) - sp.eye_array(100, 400, k=200)
+    check(sp.block_array([[P(20), B.T], [B, None]]), method="iterative")
+
+
+def the_contract_holds():
+    K, f = P(30), np.ones(900)
+    K[0, 0] = f[0] = 1e12
+    check(K, f=f, method="iterative")
+    check(-1e150 * P(30), f=np.full(900, 1e160), method="iterative")
+    K = N2(30) + 1e-10 * sp.eye_array(900)
+    check(K, f=K @ np.abs(gaussian(900)), method="iterative", tolerance=1e-4)
+    assert check(P(30) / 3, f=np.ones(900), method="iterative", rtol=0, tolerance=1e-15).accepted_by == "refinement"
+    spread = Spread(900)
+    with pytest.raises(gk.ConvergenceError, match="maxiter") as caught:
+        gk.solve(spread.mat(P(30)), spread.vec(np.ones(900)), method="iterative", maxiter=1)
+    assert caught.value.solution.iterations == 1
+    f = np.ones(900)
+    f[-1] = np.nan
+    with pytest.raises(gk.InputError, match="row 899"):
+        gk.solve(spread.mat(P(30)), spread.vec(f))
+
+
+def kinds_of_mat():
+    K, spread = convection(20), Spread(400, block=2)
+    check(K, spread.mat(K, block=2).convert("baij"), spread, method="iterative")
+    check(K, spread.shell(K), spread)
+    check(K, gk.FixedPoint(spread.mat(sp.eye_array(400) - K)), spread, method="iterative")
+    nest, x = PETSc.Mat().createNest([[spread.mat(K), None], [None, spread.mat(P(20))]]), gaussian(400)
+    f = nest.createVecLeft()
+    f.setArray(np.r_[(K @ x)[spread.mine], (P(20) @ x)[spread.mine]])
+    assert np.allclose(gk.solve(nest, f).x.getArray(), np.tile(x[spread.mine], 2))
+    half = WORLD.Split(WORLD.rank % 2)
+    check(P(15 + WORLD.rank % 2), spread=Spread((15 + WORLD.rank % 2) ** 2, half), method="iterative")
+
+
+def null_spaces():
+    spread, scale = Spread(900), 1 + np.abs(gaussian(900))
+    D = sp.diags_array(scale)
+    for K, declared in ((N2(30) / 10, None), (D @ N2(30), None), (D @ N2(30) @ D, 1 / scale)):
+        mat, x = spread.mat(K), K.T @ gaussian(900)
+        if declared is not None:
+            mat.setNullSpace(PETSc.NullSpace().create(vectors=[spread.vec(declared / np.linalg.norm(declared))]))
+        for method in ("direct", "iterative"):
+            solution = gk.solve(mat, spread.vec(K @ x), method=method, rtol=1e-11)
+            assert solution.singular and error(spread.whole(solution.x), x) < 1e-6
+        with pytest.raises(gk.SingularError, match="inconsistent"):
+            gk.solve(mat, spread.vec(np.ones(900)))
+    with pytest.raises(gk.GalerkinError):  # singular, and nobody said so
+        gk.solve(spread.mat(D @ N2(30) @ D), spread.vec(np.ones(900)))
+    K, modes = pyamg.gallery.linear_elasticity((30, 30), format="csr")
+    spread = Spread(1800, block=2)
+    mat, vectors = spread.mat(K, block=2), [spread.vec(mode) for mode in np.linalg.qr(modes)[0].T]
+    mat.setNearNullSpace(PETSc.NullSpace().create(vectors=vectors))
+    assert check(K, mat, spread, method="multigrid").iterations < 30
+
+
+def reuse():
+    spread, field, f = Spread(1600), gaussian(40, 40), gaussian(1600)
+    mat = spread.mat(P(40))
+    solver = gk.Solver(mat, method="iterative")
+    first = solver.solve(spread.vec(f))
+    assert solver.solve(spread.vec(3 * f)).iterations <= 1 < first.iterations
+    mat.scale(2.0)
+    assert error(spread.whole(solver.solve(spread.vec(f)).x), reference(2 * P(40), f)) < 1e-6
+    K = finite_volumes(np.exp(field))
+    solver.update(spread.mat(K))
+    assert error(spread.whole(solver.solve(spread.vec(f)).x), reference(K, f)) < 1e-6
+    check(P(40), deflation="aggregation:100")
+    check(P(40), preconditioner=spread.mat(sp.eye_array(1600) / 4))
+
+
+def options():
+    database = PETSc.Options()
+    host = {"ksp_type": "preonly", "pc_type": "none", "ksp_view": None, "ksp_monitor": None, "ksp_max_it": 1}
+    for name, value in host.items():
+        database.setValue(name, value)
+    before = database.getAll()
+    assert check(P(30), method="multigrid").iterations < 25
+    assert database.getAll() == before
+    database.insertString("-galerkin_ksp_type bcgs -galerkin_pc_type sor")
+    assert check(P(30)).method == "bcgs+sor"
+    database.insertString("-galerkin_ksp_type preonly -galerkin_pc_type jacobi")
+    with pytest.raises(gk.ConvergenceError):  # PETSc calls one Jacobi step converged
+        check(P(30))
+    database.setValue("galerkin_pc_type", "nonsense")
+    with pytest.raises(gk.InputError, match="nonsense"):
+        check(P(30))
+    for name in (*host, "galerkin_ksp_type", "galerkin_pc_type"):
+        database.delValue(name)
+
+
+def a_plainer_petsc():
+    has, ksp.has = ksp.has, lambda package: False
+    assert "hypre" not in check(P(30), method="multigrid").method
+    ksp.has = has
+
+
+def nothing_is_left_behind():
+    spread = Spread(100)
+    mat, f, sizes = spread.mat(P(10)), spread.vec(np.ones(100)), []
+    for _ in range(3):
+        for method in ("direct", "iterative") * (50 if WORLD.size <= 2 else 1):
+            gk.solve(mat, f, method=method).x.destroy()
+        gc.collect()
+        sizes.append(psutil.Process().memory_info().rss)
+    assert sizes[2] - sizes[1] < 2e6 and mat.getRefCount() <= 2
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        globals()[name]()
+        if WORLD.rank == 0:
+            print(name, flush=True)
