@@ -7,10 +7,13 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `galerkin --help` waits for neither SciPy nor Numba.
 _HOMES = {
+    "BatchResult": "batch.summary",
     "ConvergenceError": "errors",
+    "Family": "api.family",
     "FixedPoint": "core.operators",
     "GalerkinError": "errors",
     "InputError": "errors",
+    "Job": "batch.jobs",
     "Report": "diagnostics.report",
     "ResourceError": "errors",
     "SingularError": "errors",
@@ -21,7 +24,9 @@ _HOMES = {
     "read_system": "formats",
     "read_vectors": "formats",
     "report": "api.reporting",
+    "run_batch": "batch.running",
     "solve": "api.solving",
+    "solve_stream": "api.streaming",
     "write_matrix": "formats",
     "write_vectors": "formats",
 }

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from galerkin.cli.batch import batch
 from galerkin.cli.convert import convert
 from galerkin.cli.demo import demo
 from galerkin.cli.report import report
@@ -19,7 +20,7 @@ app = typer.Typer(
 )
 
 
-for command in (demo, report, solve, convert):
+for command in (demo, report, solve, batch, convert):
     app.command()(command)
 
 
