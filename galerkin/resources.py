@@ -12,6 +12,7 @@ from typing import Any
 from galerkin.errors import ResourceError
 
 _threads: ContextVar[int | None] = ContextVar("galerkin_threads", default=None)
+_memory_share: ContextVar[float] = ContextVar("galerkin_memory", default=math.inf)
 
 
 def _cgroup_files(controller: str, name: str) -> Iterator[list[str]]:
@@ -56,9 +57,18 @@ def available_memory() -> int:
     """Return the bytes that this process can still take."""
     import psutil
 
-    return max(
-        0, int(min(psutil.virtual_memory().available, _memory_limit() - psutil.Process().memory_info().rss))
-    )
+    limit = min(_memory_limit(), _memory_share.get())
+    return max(0, int(min(psutil.virtual_memory().available, limit - psutil.Process().memory_info().rss)))
+
+
+@contextmanager
+def using_memory(share: float | None) -> Iterator[None]:
+    """Inside the block, count on no more than `share` bytes for this whole process. None changes nothing."""
+    token = _memory_share.set(share or _memory_share.get())
+    try:
+        yield
+    finally:
+        _memory_share.reset(token)
 
 
 def thread_count() -> int:

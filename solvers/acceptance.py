@@ -7,6 +7,7 @@ must show the error itself to be within τ.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -115,7 +116,10 @@ class Block:
         probes, shortfall = self.probes, self._shortfall()
         if self.riders and probes.wanted and (shortfall[self.riders] <= 1).all():
             probes.adopt(self.x[:, self.riders])
-            self._measure()
+            if self.system.compiled:
+                self._measure()
+            else:
+                self.now = replace(self.now, probed=self.system.probe(self.r, probes.projections))
         if probes.gain == np.inf:
             return shortfall, np.zeros(len(shortfall))
         judged, allowed = self.own & ~self.accepted, np.sqrt(self.tau) / _MARGIN

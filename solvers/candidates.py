@@ -46,6 +46,18 @@ def with_krylov_methods(
     yield Candidate(f"gmres+{kind}", reason, iterations * (4 if symmetric and definite else 1))
 
 
+def typical_peak(system: System) -> float:
+    """Return the geometric mean of the rows' largest magnitudes."""
+    return float(np.exp(-system.rows.sum(np.log(system.row_scale).sum()) / system.rows.size))
+
+
+def sweep_iterations(dominance: float, expander: bool) -> float:
+    """Return the iterations to expect with Jacobi's preconditioner."""
+    ratio = max(dominance, 1e-9)
+    dominant = min(9.5 / math.sqrt(1 - ratio), -18 / math.log(ratio)) if ratio < 1 else NEVER
+    return min(dominant, 40 if expander else 2000)
+
+
 class Traits:
     """What a cheap look says about a matrix, on one process."""
 
@@ -63,11 +75,6 @@ class Traits:
     def expander(self) -> bool:
         return self.explicit is not None and structure.is_expander(self.explicit.csr)
 
-    @cached_property
-    def definite(self) -> bool:
-        """False only if the matrix is plainly not positive definite."""
-        return self.explicit is None or self.explicit.may_be_definite
-
     def iterative_candidates(self) -> Iterator[Candidate]:
         """Yield every iterative method. One that cannot work is expected to take for ever."""
         if self.settings.preconditioner is not None:
@@ -77,11 +84,13 @@ class Traits:
         for kind, iterations, reason in found:
             symmetric = self.system.symmetric and not kind.startswith(("saddle", "ilu"))
             yield from with_krylov_methods(
-                kind, iterations, reason, symmetric=symmetric, definite=self.definite
+                kind, iterations, reason, symmetric=symmetric, definite=self.system.may_be_definite
             )
 
     def _from_products(self) -> list[tuple[str, float, str]]:
-        spread = np.abs(np.log10(self.system.row_scale / np.median(self.system.row_scale))).max()
+        spread = self.system.rows.max(
+            np.abs(np.log10(self.system.row_scale * typical_peak(self.system))).max(initial=0)
+        )
         return [
             ("none", 100, "only products with it are known"),
             ("jacobi", 50 if spread > 3 else 400, "only products are known, and its rows differ in size"),
@@ -91,12 +100,14 @@ class Traits:
         symmetric, complex_entries = system.symmetric, system.dtype.kind == "c"
         relaxable = 1 if system.facts.diagonal.all() else NEVER
         # Multigrid wants a mesh, and a diagonal that a negative shift has not overwhelmed.
-        mesh = relaxable * (10 if self.expander else 1) * (30 if symmetric and not self.definite else 1)
+        mesh = (
+            relaxable
+            * (10 if self.expander else 1)
+            * (30 if symmetric and not self.system.may_be_definite else 1)
+        )
         coupled = self.block_size > 1 or self.settings.near_nullspace is not None or complex_entries
         scalar = mesh * (10 if coupled else 1)
-        ratio = max(structure.dominance(system), 1e-9)
-        dominant = min(9.5 / math.sqrt(1 - ratio), -18 / math.log(ratio)) if ratio < 1 else NEVER
-        sweeps = relaxable * min(dominant, 40 if self.expander else 2000)
+        sweeps = relaxable * sweep_iterations(structure.dominance(system), self.expander)
         easy = "its graph is an expander" if self.expander else "its diagonal dominates"
         saddle = NEVER if complex_entries or structure.constraint_rows(system) is None else 1
         found = [
@@ -108,7 +119,7 @@ class Traits:
             ),
             ("blocks", mesh * (50 if coupled else NEVER), "it has several unknowns at each node"),
             ("jacobi", sweeps, easy),
-            ("gauss-seidel", sweeps * (0.6 if symmetric else 0.4), easy),
+            ("gauss-seidel", sweeps * (1 if self.expander else 0.6 if symmetric else 0.4), easy),
             ("saddle", saddle * 60, "it is a saddle point"),
             ("saddle+multigrid", saddle * 100, "it is a saddle point"),
             ("ilu", 100, "nothing cheaper suits it"),

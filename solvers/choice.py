@@ -67,14 +67,18 @@ class Choice:
                 "its entries. Leave `method` out to have one chosen."
             )
 
+    @staticmethod
+    def effort(candidate: Candidate) -> tuple[float, float]:
+        return _EFFORT[candidate.preconditioner]
+
     def setup_seconds(self, candidate: Candidate) -> float:
         """Forecast an iterative candidate's set-up."""
-        return 1e-9 * _EFFORT[candidate.preconditioner][0] * self.system.entries
+        return 1e-9 * self.effort(candidate)[0] * self.system.entries
 
     def seconds(self, candidate: Candidate, columns: int) -> float:
         """Forecast a candidate's set-up and solves. Until `fill` is known, a direct one's is a lower bound."""
         if candidate.iterations:
-            work = candidate.work or _EFFORT[candidate.preconditioner][1] * self.system.entries
+            work = candidate.work or self.effort(candidate)[1] * self.system.entries
             step = iteration_seconds(candidate.name, work, self.system.shape[0], max(columns, 3))
             return self.setup_seconds(candidate) + candidate.iterations * step
         if self.guided:  # the user has asked for an iteration, so this is the last resort
@@ -104,17 +108,17 @@ class Choice:
                 same = other.name.partition("+")[2] == candidate.name.partition("+")[2] or kinds <= _ONE_LEVEL
                 other.iterations *= factor if same else factor**0.5 if kinds <= MULTIGRID else 1
 
-    def build(self, candidate: Candidate, columns: int) -> Method:
-        """Take a candidate out of the pool and set it up for so many columns."""
+    def build(self, candidate: Candidate) -> Method:
+        """Take a candidate out of the pool and set it up."""
         self.pool.remove(candidate)
-        method = self._build(candidate, columns)
+        method = self._build(candidate)
         candidate.work = method.work
         return method
 
     def _forecast_fill(self) -> Fill:
         raise NotImplementedError
 
-    def _build(self, candidate: Candidate, columns: int) -> Method:
+    def _build(self, candidate: Candidate) -> Method:
         raise NotImplementedError
 
 
@@ -145,9 +149,9 @@ class LocalChoice(Choice):
     def _forecast_fill(self) -> Fill:
         return forecast_fill(self.system)
 
-    def _build(self, candidate: Candidate, columns: int) -> Method:
+    def _build(self, candidate: Candidate) -> Method:
         try:
-            method = self._iterative(candidate, columns) if candidate.iterations else self._direct(candidate)
+            method = self._iterative(candidate) if candidate.iterations else self._direct(candidate)
         except ResourceError:
             if self.obvious and self.settings.method == "auto":
                 self.obvious = False
@@ -170,24 +174,13 @@ class LocalChoice(Choice):
             self.pool.append(Candidate("direct+pivoted", "the first factorisation was not accurate enough"))
         return method
 
-    def _iterative(self, candidate: Candidate, columns: int) -> Method:
+    def _iterative(self, candidate: Candidate) -> Method:
         from galerkin.solvers.iterative import Workshop
 
         traits, self._loaded = self.traits, True
         if self._workshop is None:
-            self._workshop = Workshop(self.system, self.settings, traits.block_size, self._order(columns))
+            mesh = traits.explicit and not (self.guided or traits.expander)
+            scattered = mesh and structure.is_scattered(self.system.csr)
+            order = structure.breadth_first(self.system, traits.block_size) if scattered else None
+            self._workshop = Workshop(self.system, self.settings, traits.block_size, order)
         return self._workshop.build(candidate.name)
-
-    def _order(self, columns: int) -> Any:
-        """Return a better numbering of the unknowns, if one would repay its cost."""
-        traits = self.traits
-        if self.guided or not traits.explicit or not structure.is_scattered(self.system.csr):
-            return None
-        if not traits.expander:
-            return structure.breadth_first(self.system, traits.block_size)
-        uneven = self.system.facts.longest > 5 * self.system.entries / self.system.shape[0]
-        return (
-            structure.by_degree(self.system.csr)
-            if uneven and columns > 2 and traits.block_size == 1
-            else None
-        )

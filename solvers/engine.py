@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from galerkin.backends import Array
-from galerkin.errors import GalerkinError, ResourceError, SingularError
+from galerkin.backends import Array, SparseMatrix
+from galerkin.core.operators import Operator
+from galerkin.errors import GalerkinError, InputError, ResourceError, SingularError
 from galerkin.progress import announce
 from galerkin.resources import blas_threads
 from galerkin.solvers import nullspace, structure
 from galerkin.solvers.acceptance import Block, Unverifiable
 from galerkin.solvers.candidates import Candidate
 from galerkin.solvers.choice import Choice, LocalChoice, iteration_seconds
+from galerkin.solvers.cluster.system import DistributedSystem, null_space
 from galerkin.solvers.method import Abandoned, Method
 from galerkin.solvers.nullspace import LeastNorm, NullSpace
 from galerkin.solvers.options import Settings, Tolerances
@@ -30,6 +32,30 @@ class Exhausted(Exception):
     """No method is left."""
 
 
+def system_of(operator: Operator) -> System:
+    """Return an operator in the form that an engine takes."""
+    matrix = operator.matrix
+    if not isinstance(matrix, SparseMatrix):
+        return System(matrix)
+    kind = DistributedSystem if matrix.rows.distributed else ExplicitSystem
+    return kind(matrix, operator.iteration).normalised()
+
+
+def _choice_for(system: System, settings: Settings) -> Choice:
+    """PETSc solves what is distributed, or what its user has set options for, unless we are to precondition it."""
+    if not system.rows.distributed:  # HOOK
+        return LocalChoice(system, settings)
+    if settings.preconditioner is None and settings.deflation is None and system.matrix.suits_petsc:
+        from galerkin.solvers.cluster.choice import ClusterChoice
+
+        return ClusterChoice(system, settings)
+    if system.rows.distributed and system.dtype.kind == "c":
+        raise InputError(
+            "a distributed complex system takes no `preconditioner` or `deflation`: use PETSc's options."
+        )
+    return LocalChoice(system, settings)
+
+
 class Engine:
     """Methods are built when first needed, since the best depends on how many columns there are."""
 
@@ -38,7 +64,7 @@ class Engine:
         self.system, self.settings = system, settings
         self.attempts: list[Attempt] = []
         self.null: NullSpace | None = None
-        self.solved = 0  # columns so far
+        self.solved = self.expected = 0  # columns so far, and announced in all
         self.regret = 0.0  # seconds lost, by the model, to a set-up made for an earlier matrix
         self._pace: float | None = None  # iterations for each digit, when the set-up was new
         self._unsearched = set() if regular else {"graph", "factorisation"}
@@ -47,9 +73,7 @@ class Engine:
     def _begin(self, null: NullSpace | None) -> None:
         self.null = null
         self._reduction = null and LeastNorm(self.system, null)
-        self.choice: Choice = LocalChoice(
-            self._reduction.inner if self._reduction else self.system, self.settings
-        )
+        self.choice = _choice_for(self._reduction.inner if self._reduction else self.system, self.settings)
         self.method: Method | None = None
         self.candidate: Candidate | None = None
         self.failure: Exception | None = None
@@ -65,15 +89,19 @@ class Engine:
             )
         return self._probes[adjoint]
 
+    def _outlook(self, columns: int) -> int:
+        """Guess how many columns are still to come. Unless told, expect as many again as there have been."""
+        return max(columns, self.expected - self.solved if self.expected else self.solved)
+
     def ready(self, columns: int) -> Method:
         """Return the current method, first building the best one for this many columns if there is none."""
         while self.method is None:
-            self.candidate = candidate = self.choice.cheapest(max(columns, self.solved))
+            self.candidate = candidate = self.choice.cheapest(self._outlook(columns))
             if candidate is None:
                 raise Exhausted
             announce(f"Setting up {candidate.name}")
             try:
-                method = self.choice.build(candidate, max(columns, self.solved))
+                method = self.choice.build(candidate)
             except (Abandoned, SingularError, MemoryError) as failure:
                 self._give_up(candidate.name, failure, direct=not candidate.iterations)
             else:
@@ -86,8 +114,6 @@ class Engine:
             method = self.ready(columns)
             before = block.iterations.copy(), block.now.scaled
             try:
-                if block.x.shape[1] > method.width + 2:  # it was made for a factorisation that has failed
-                    raise Exhausted
                 block.settle(method, lambda done, needed: self._review(done, needed, columns), adjoint)
             except (Abandoned, SingularError, MemoryError) as failure:
                 if isinstance(failure, Unverifiable) and method.direct:
@@ -123,7 +149,7 @@ class Engine:
         if candidate.deferred or done + needed < 1.3 * candidate.iterations:
             return
         self.choice.learn(candidate, done + needed)
-        columns, rows = max(columns, self.solved, 3), self.system.shape[0]
+        columns, rows = max(self._outlook(columns), 3), self.system.shape[0]
         rest = (done + needed) * iteration_seconds(method.name, method.work, rows, columns)
         rest -= done * iteration_seconds(method.name, method.work, rows, min(columns, method.width))
         if self.choice.cheapest(columns, under=rest / 1.3):
@@ -146,6 +172,8 @@ class Engine:
     def _evident_null_space(self) -> NullSpace | None:
         """Look where it costs next to nothing. Other null spaces show themselves when a method fails."""
         system, candidates = self.system, self.settings.near_nullspace
+        if isinstance(system, DistributedSystem):
+            return null_space(system, candidates, self._solver_for)
         if not isinstance(system, ExplicitSystem):
             constant = np.ones((system.rows.local_size, 1))
             return nullspace.among(system, constant if candidates is None else candidates)
@@ -165,7 +193,7 @@ class Engine:
             return nullspace.among(system, constraints[:, None].astype(float))  # a pressure, up to a constant
         return null
 
-    def _solver_for(self, pinned: ExplicitSystem) -> nullspace.Solver:
+    def _solver_for(self, pinned: System) -> nullspace.Solver:
         from galerkin.solvers.run import Run
 
         engine = Engine(pinned, Settings(reusable=True), regular=True)

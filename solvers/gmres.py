@@ -48,7 +48,8 @@ class FlexibleGmres(Krylov):
     def iterate(self, it: Iteration) -> None:
         M, n = it.M, len(it.x)
         single = M.dtype == np.float32
-        length = min(n, 20 if single else int(np.clip(2**25 // it.x.size, 30, 200)))
+        size = it.system.shape[0]
+        length = min(size, 20 if single else int(np.clip(2**25 // (size * len(it.W)), 30, 200)))
         depth = 1e-5 if single else 1e-11  # how far one cycle's residual estimate can be trusted
         V, Z = it.space("V", M.dtype, length + 1), it.space("Z", M.dtype, length)
         q, d = it.space("q", np.float64), it.space("d", np.float64)

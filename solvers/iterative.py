@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from galerkin.backends import Array
 from galerkin.solvers import preconditioners, structure
+from galerkin.solvers.candidates import typical_peak
 from galerkin.solvers.cg import ConjugateGradients
 from galerkin.solvers.gmres import FlexibleGmres
 from galerkin.solvers.method import Abandoned, Method
@@ -81,7 +82,7 @@ class Workshop:
         if not isinstance(system, ExplicitSystem):
             if kind == "jacobi":  # the rows' sizes stand in for the diagonal
                 return Jacobi(1 / system.row_scale, np.float64)
-            return Jacobi(np.full(system.shape[0], np.median(1 / system.row_scale)), np.float64)
+            return Jacobi(np.full(system.rows.local_size, typical_peak(system)), np.float64)
         if kind == "ilu":
             return preconditioners.incomplete_lu(system)
         if kind == "saddle":

@@ -51,7 +51,9 @@ class Iteration:
 
     def sums(self, kernel: Any, count: int, *arguments: Any) -> Array:
         """Run a kernel that returns `count` sums for each column."""
-        return sum_over_rows(kernel, self.bounds, (count, len(self.W)), *arguments, self.W)
+        return self.system.rows.sum(
+            sum_over_rows(kernel, self.bounds, (count, len(self.W)), *arguments, self.W)
+        )
 
     def advance(self, step: Array, p: Array, q: Array, unit: Array, b: Array) -> None:
         """x += step·p and r += step·q; then write left·unit·r into b."""
@@ -67,10 +69,9 @@ class Krylov(Method):
     def __init__(self, name: str, system: System, preconditioner: Preconditioner, patience: int) -> None:
         """After `patience` iterations, one that is getting nowhere is abandoned even if nothing else is left."""
         self.name, self.system, self.preconditioner, self.patience = name, system, preconditioner, patience
-        n = system.shape[0]
         self.work = preconditioner.work + (system.entries)
-        needed = WIDEST * n * self.bytes_per_unknown
-        self.width = WIDEST if needed < 2**28 or needed < available_memory() / 2 else 4
+        needed = WIDEST * system.rows.local_size * self.bytes_per_unknown  # HOOK
+        self.width = 4 if system.rows.any(needed > 2**28 and needed > available_memory() / 2) else WIDEST
         self.kept: dict[str, Array] = {}
 
     @abstractmethod
@@ -78,6 +79,11 @@ class Krylov(Method):
         """Go on until no column is active."""
 
     def improve(self, x: Array, r: Array, goal: Goal, adjoint: bool) -> None:
+        if x.shape[1] > WIDEST:  # the block was made for a factorisation that has since failed
+            for first in range(0, x.shape[1], WIDEST):
+                part = slice(first, first + WIDEST)
+                self.improve(x[:, part], r[:, part], goal.of(part), adjoint)
+            return
         if x.dtype.kind == "c":
             halves = [
                 replace(goal, plain=0.7 * goal.plain, scaled=0.7 * goal.scaled, spent=0 * goal.spent)

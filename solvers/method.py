@@ -31,6 +31,12 @@ class Goal:
         [int, float], None
     ]  # is told the iterations done and still needed, and may raise `Abandoned`
 
+    def of(self, columns: slice) -> "Goal":
+        """Return the goal of some of the columns."""
+        return Goal(
+            self.plain[columns], self.scaled[columns], self.limit[columns], self.spent[columns], self.review
+        )
+
     def widened(self, width: int) -> "Goal":
         """Return this goal for a block with more columns, which are left alone."""
         plain, scaled, limit = (padded(values, width)[0] for values in (self.plain, self.scaled, self.limit))

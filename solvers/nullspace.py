@@ -14,7 +14,7 @@ from galerkin.backends.direct import factorise
 from galerkin.backends.factors import equilibrate
 from galerkin.backends.survey import entry_rows
 from galerkin.errors import SingularError
-from galerkin.solvers.system import ROUNDING, ExplicitSystem, System
+from galerkin.solvers.system import ROUNDING, ExplicitSystem, StoredSystem, System
 from galerkin.solvers.transforms import Solve, Transform
 
 NULL = 16 * ROUNDING  # Kv counts as zero when it is this small beside |K||v|
@@ -52,8 +52,8 @@ class LeastNorm(Transform):
 
     def __init__(self, system: System, null: NullSpace) -> None:
         self.null, self.layout, self.inner = null, system.rows, system
-        if null.pins is not None and isinstance(system, ExplicitSystem):
-            self.inner = ExplicitSystem(system.csr + null.pins)
+        if null.pins is not None and isinstance(system, StoredSystem):
+            self.inner = system.plus(null.pins)
 
     def around(self, r: Array, adjoint: bool, solve: Solve) -> Array:
         before, after = (self.null.right, self.null.left) if adjoint else (self.null.left, self.null.right)
@@ -72,7 +72,7 @@ def _pins_for(system: ExplicitSystem, right: Array, left: Array) -> sp.csr_array
     return _pins(system, columns if system.symmetric else rows, columns)
 
 
-def _null_combinations(system: System, candidates: Array) -> Array:
+def null_combinations(system: System, candidates: Array) -> Array:
     """Return an orthonormal basis of the combinations of the candidates that K annihilates, to rounding."""
     layout, basis = system.rows, candidates
     if layout.distributed:
@@ -92,9 +92,9 @@ def _null_combinations(system: System, candidates: Array) -> Array:
 
 def among(system: System, candidates: Array, left_candidates: Array | None = None) -> NullSpace | None:
     """Return the null spaces that lie in the span of the candidates, if both sides have as many."""
-    right = left = _null_combinations(system, candidates)
+    right = left = null_combinations(system, candidates)
     if right.shape[1] and not system.symmetric:
-        left = _null_combinations(system.adjoint, candidates if left_candidates is None else left_candidates)
+        left = null_combinations(system.adjoint, candidates if left_candidates is None else left_candidates)
     if not 0 < right.shape[1] == left.shape[1]:
         return None
     return NullSpace(
@@ -103,17 +103,17 @@ def among(system: System, candidates: Array, left_candidates: Array | None = Non
 
 
 def _through_pins(
-    system: ExplicitSystem, pins: sp.csr_array, solver_for: Callable[[ExplicitSystem], Solver]
+    system: ExplicitSystem, pins: sp.csr_array, solver_for: Callable[[Any], Solver]
 ) -> NullSpace | None:
     """Kv = 0 means v = (K + pins)⁻¹·pins·v, so solving for the pinned rows spans the null space."""
-    solve = solver_for(ExplicitSystem(system.csr + pins))
+    solve = solver_for(system.plus(pins))
     rows, columns = pins.nonzero()
     identity = sp.eye_array(system.shape[0], format="csc")
     right = solve(identity[:, rows].toarray(), False)
     return among(system, right, right if system.symmetric else solve(identity[:, columns].toarray(), True))
 
 
-def balanced_rows(system: ExplicitSystem) -> Array:
+def balanced_rows(system: StoredSystem) -> Array:
     """Mark the rows whose entries add up to zero."""
     return np.abs(system.facts.sums) <= NULL * system.facts.magnitudes
 
@@ -134,7 +134,7 @@ def _annihilates(csr: sp.csr_array, indicators: sp.csr_array) -> bool:
     return bool((abs(csr @ indicators).sum(axis=1) <= NULL * (abs(csr) @ indicators).sum(axis=1)).all())
 
 
-def from_graph(system: ExplicitSystem, solver_for: Callable[[ExplicitSystem], Solver]) -> NullSpace | None:
+def from_graph(system: ExplicitSystem, solver_for: Callable[[Any], Solver]) -> NullSpace | None:
     """Find the null spaces of Neumann problems, graph Laplacians, Markov generators and empty rows."""
     for side in dict.fromkeys((system, system.adjoint)):
         labels, floating = _floating_classes(side)

@@ -8,7 +8,18 @@ from typing import Any
 from galerkin.errors import InputError
 
 KRYLOV_METHODS = ("cg", "gmres")
-PRECONDITIONERS = ("aggregation", "classical", "blocks", "air", "saddle", "jacobi", "gauss-seidel", "ilu")
+PRECONDITIONERS = (
+    "aggregation",
+    "classical",
+    "blocks",
+    "air",
+    "saddle",
+    "jacobi",
+    "gauss-seidel",
+    "ilu",
+    "hypre",
+    "gamg",
+)
 METHODS = ("auto", "direct", "iterative", "multigrid", *KRYLOV_METHODS, *PRECONDITIONERS)
 
 

@@ -38,10 +38,13 @@ class Preconditioner(ABC):
     def release(self) -> None:  # noqa: B027
         """Free its work space."""
 
+    def peaks(self, block: Array) -> Array:
+        return np.abs(block).max(axis=0, initial=0)
+
     def solve(self, r: Array) -> Array:
         """Apply it, scales and all, to at most a block's worth of plain columns."""
         scaled = self.left[:, None] * r
-        peaks = np.abs(scaled).max(axis=0)
+        peaks = self.peaks(scaled)
         b = new_block(len(r), width_for(r.shape[1]), self.dtype)
         b[:, : r.shape[1]] = scaled / np.where(peaks > 0, peaks, 1)
         return self.right[:, None] * self.apply(b)[:, : r.shape[1]] * peaks
@@ -50,7 +53,7 @@ class Preconditioner(ABC):
 def precision_for(diagonal: Array) -> Any:
     """Return single precision, unless the square roots of this diagonal would strain its range."""
     sizes = np.abs(diagonal)
-    return np.float32 if sizes.min() > 1e-24 and sizes.max() < 1e24 else np.float64
+    return np.float32 if sizes.min(initial=1) > 1e-24 and sizes.max(initial=1) < 1e24 else np.float64
 
 
 class Jacobi(Preconditioner):
@@ -77,8 +80,11 @@ class Function(Preconditioner):
         self.left = self.right = np.sqrt(system.row_scale)
         self.work = 30.0 * system.shape[0]
 
+    def peaks(self, block: Array) -> Array:
+        return self.system.rows.peaks(block)
+
     def apply(self, b: Array) -> Array:
-        used = np.abs(b).max(axis=0) > 1e-16  # idle columns hold a tiny constant
+        used = self.peaks(b) > 1e-16  # idle columns hold a tiny constant
         z, scale = np.zeros_like(b), self.left[:, None]
         if used.any():
             z[:, used] = self.forward(b[:, used] / scale) / scale

@@ -30,7 +30,7 @@ class Probes:
         self.gain = np.inf  # estimates the Frobenius norm of (DK)⁻¹
         self.least = system.least_singular_value  # where this is known, no probes are needed
         if self.least:
-            self.gain = float(1 / system.row_scale.min() / self.least)
+            self.gain = float(system.rows.max(1 / system.row_scale.min(initial=np.inf)) / self.least)
         self.hopeless = False  # rounding keeps them from being solved, so only refinement can judge
 
     @property

@@ -61,7 +61,7 @@ class Recycler:
                 (self.capacity, len(run.X)), run.X.dtype
             )  # pages are taken as they fill
             self.images, self.accuracy, self.stored = np.empty((_BUCKETS, 0), run.X.dtype), np.empty(0), 0
-        columns = columns[run.converged[columns] & (run.iterations[columns] > 0)][-self.capacity :]
+        columns = columns[(run.verdicts[columns] > 0) & (run.iterations[columns] > 0)][-self.capacity :]
         places = (self.stored + np.arange(len(columns))) % self.capacity
         self.stored += len(columns)
         growth = min(self.stored, self.capacity) - self.images.shape[1]

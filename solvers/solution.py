@@ -46,11 +46,12 @@ class Solution:
     def __str__(self) -> str:
         count, solved = np.size(self.converged), int(np.sum(self.converged))
         steps = int(np.max(self.iterations, initial=0))
+        largest = "largest " * (count > 1)
         lines = [
             f"Solved {solved} of {count} right-hand side{'s' * (count != 1)} by {self.method}"
             + (f", in {'at most ' * (count > 1)}{steps} iteration{'s' * (steps > 1)}." if steps else "."),
-            f"  {'largest ' * (count > 1)}relative residual: {np.max(self.residual, initial=0):.1e}",
-            f"  {'largest ' * (count > 1)}estimated relative error: {np.max(self.relative_error_estimate, initial=0):.1e}",
+            f"  {largest}relative residual: {np.max(self.residual, initial=0):.1e}",
+            f"  {largest}estimated relative error: {np.max(self.relative_error_estimate, initial=0):.1e}",
         ]
         bounds = np.array(self.absolute_error_bound, float)
         if bounds.size and np.isfinite(bounds).all():

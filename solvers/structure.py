@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import breadth_first_order, reverse_cuthill_mckee
 
 from galerkin.backends import Array
 from galerkin.backends.survey import entry_rows
-from galerkin.solvers.system import ExplicitSystem
+from galerkin.solvers.system import ExplicitSystem, StoredSystem
 
 
 def _sample(csr: csr_array) -> tuple[Array, Array, Array]:
@@ -35,11 +35,6 @@ def breadth_first(system: ExplicitSystem, size: int) -> Array:
     return (order[order % size == 0, None] + np.arange(size)).ravel()
 
 
-def by_degree(csr: csr_array) -> Array:
-    """Order a graph so that its hubs share the cache, and rows of equal length follow one another."""
-    return np.argsort(np.diff(csr.indptr).clip(max=2**16 - 1).astype(np.uint16), kind="stable")
-
-
 def is_expander(csr: csr_array) -> bool:
     """Say whether neighbourhoods keep growing geometrically, as in a social network and unlike in a mesh."""
     n = csr.shape[0]
@@ -56,13 +51,10 @@ def is_expander(csr: csr_array) -> bool:
     return growth > 0.45 * csr[front[:300]].nnz / len(front[:300])
 
 
-def dominance(system: ExplicitSystem) -> float:
-    """Return the largest ratio of a row's other magnitudes to its diagonal's."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return (
-            float(np.nan_to_num((system.facts.magnitudes / np.abs(system.facts.diagonal)).max(), nan=np.inf))
-            - 1
-        )
+def dominance(system: StoredSystem) -> float:
+    """Return the largest ratio of a row's other magnitudes to its diagonal's, among this process's rows."""
+    sizes = np.abs(system.facts.diagonal)
+    return float((system.facts.magnitudes / sizes).max(initial=1)) - 1 if sizes.all() else np.inf
 
 
 def block_size(csr: csr_array) -> int:

@@ -1,5 +1,7 @@
-"""The matrix as the solvers see it: brought into range, surveyed, and able to measure residuals."""
+"""The matrix as the solvers see it: surveyed, and able to measure residuals."""
 
+import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,16 +9,20 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from galerkin.backends import Array, CsrMatrix, Layout, Matrix
+from galerkin.backends import Array, CsrMatrix, Layout, Matrix, SparseMatrix, sparse_matrix
 from galerkin.backends.residual import compensated_residual
 from galerkin.backends.survey import Survey, survey
-from galerkin.core.operators import Operator
 from galerkin.kernels.blocks import WIDTHS, tag
 from galerkin.kernels.threads import split_rows, sum_over_rows
 
 ROUNDING = 2.0**-53
 SYMMETRIC = 5e-7  # asymmetry up to here is rounding, even of an assembly in single precision
-SMALL = 20_000  # up to this many rows, loading Numba takes longer than it saves
+_SMALL = 20_000  # up to this many rows, loading Numba takes longer than it saves
+
+
+def is_large(csr: sp.csr_array) -> bool:
+    """Say whether a matrix is worth loading the kernels for."""
+    return (csr.shape[0] > _SMALL or csr.nnz > 50 * _SMALL) and csr.dtype.kind == "f"
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Residual:
 
 
 class System(Matrix):
-    """What is known about a matrix from its products alone. `ExplicitSystem` knows its entries."""
+    """What is known about a matrix from its products alone."""
 
     scale = 1.0  # this matrix is the user's times this power of two, perhaps negated
     compiled = False  # whether kernels measure its residuals, which wants vectors in blocks
@@ -38,7 +44,7 @@ class System(Matrix):
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.dtype = matrix, matrix.dtype
         self.rows = self.columns = matrix.rows
-        self.entries = 30 * matrix.rows.size  # what a product costs, as a guess until the entries are known
+        self.entries = 30 * matrix.rows.size  # what a product costs: a guess, unless the entries are known
 
     def multiply(self, X: Array) -> Array:
         return self.matrix.multiply(X)
@@ -47,23 +53,35 @@ class System(Matrix):
         return self.matrix.adjoint_multiply(X)
 
     @cached_property
-    def _samples(self) -> tuple[Array, Array]:
+    def _sampled(self) -> tuple[Array, Array]:
+        """The sizes of the rows of KG for a few Gaussian columns G, and G'KG."""
         vectors = self.rows.gaussian(1, 8)
-        return vectors, self.multiply(vectors)
+        images = self.multiply(vectors)
+        return Layout(8).norms(images.T) / np.sqrt(8), self.rows.inner(vectors, images)
+
+    @property
+    def _peaks(self) -> Array:
+        return self._sampled[0]
 
     @cached_property
     def row_scale(self) -> Array:
-        """The diagonal of D. Here each row's size is estimated from random products."""
-        sizes = Layout(8).norms(self._samples[1].T) / np.sqrt(8)
-        return 1 / np.where(sizes > 0, sizes, self.rows.max(sizes.max(initial=0)) or 1)
+        """The diagonal of D."""
+        peaks, largest = self._peaks, self.rows.max(self._peaks.max(initial=0))
+        with np.errstate(over="ignore"):
+            return 1 / (peaks if peaks.all() else np.where(peaks > 0, peaks, largest or 1))
 
     @cached_property
     def symmetric(self) -> bool:
         """Whether K equals its conjugate transpose, up to rounding."""
-        vectors, images = self._samples
-        products = self.rows.inner(vectors, images)
-        np.fill_diagonal(products, products.diagonal().imag * 1j if products.dtype.kind == "c" else 0)
-        return bool(np.abs(products - products.conj().T).max() <= SYMMETRIC * np.abs(products).max())
+        products = self._sampled[1]
+        return bool(
+            np.abs(products - products.conj().T).max() <= SYMMETRIC * np.abs(np.tril(products, -1)).max()
+        )
+
+    @cached_property
+    def may_be_definite(self) -> bool:
+        """False only if K is plainly not positive definite."""
+        return True
 
     @cached_property
     def spread(self) -> float:
@@ -71,28 +89,39 @@ class System(Matrix):
         return 4.0
 
     @cached_property
+    def least_singular_value(self) -> float:
+        """A lower bound that is near enough to judge errors by, or else 0."""
+        return 0.0
+
+    @property
     def adjoint(self) -> "System":
         """The conjugate transpose."""
-        return self if self.symmetric else System(_Adjoint(self.matrix))
+        return self._other_side or self
+
+    @cached_property
+    def _other_side(self) -> "System | None":
+        return None if self.symmetric else System(_Adjoint(self.matrix))
 
     def residual(self, f: Array, x: Array | None, r: Array, probes: Array | None = None) -> Residual:
         """Write f − Kx into r, in double precision, and measure it. None stands for x = 0."""
         with np.errstate(over="ignore", invalid="ignore"):
-            r[:] = f if x is None else f - self.multiply(x)
+            if x is None:
+                r[:] = f
+            else:
+                np.subtract(f, self.multiply(x), out=r)
             return self.measure(r, x, probes)
 
     def measure(self, r: Array, x: Array | None = None, probes: Array | None = None) -> Residual:
         """Measure a residual that is already known."""
         norms, nothing = self.rows.norms, np.zeros(r.shape[1])
-        probed = nothing if probes is None else np.hypot(*np.abs(self.rows.inner(probes, r))) / np.sqrt(2)
-        return Residual(
-            norms(r), norms(self.row_scale[:, None] * r), nothing if x is None else norms(x), probed
-        )
+        size, probed = nothing if x is None else norms(x), self.probe(r, probes)
+        return Residual(norms(r), norms(self.row_scale[:, None] * r), size, probed)
 
-    @cached_property
-    def least_singular_value(self) -> float:
-        """A lower bound that is near enough to judge errors by, or else 0."""
-        return 0.0
+    def probe(self, r: Array, probes: Array | None) -> Array:
+        """Return the root mean square of y'r over two probes y."""
+        return (
+            np.zeros(r.shape[1]) if probes is None else np.hypot(*np.abs(self.rows.inner(probes, r))) / 2**0.5
+        )
 
     def exact_residual(self, f: Array, x: Array) -> Array | None:
         """Return f − Kx free of the rounding in the product, or None if that cannot be had."""
@@ -119,56 +148,108 @@ class _Adjoint(Matrix):
         return self.matrix.multiply(X)
 
 
-class ExplicitSystem(System):
-    """A matrix whose entries this process holds. `iteration` is A, if it is I − A with a rounded diagonal."""
+class StoredSystem(System):
+    """A matrix whose entries are known. `iteration` is A, if this is I − A with a rounded diagonal."""
+
+    matrix: SparseMatrix
+    facts: Survey  # of this process's rows
 
     def __init__(
-        self,
-        csr: sp.csr_array,
-        iteration: sp.csr_array | None = None,
-        scale: float = 1.0,
-        layout: Layout | None = None,
+        self, matrix: SparseMatrix, iteration: SparseMatrix | None = None, scale: float = 1.0
     ) -> None:
-        super().__init__(CsrMatrix(csr, layout, layout))
-        self.csr, self.iteration, self.scale = csr, iteration, scale
-        self.compiled = (csr.shape[0] > SMALL or csr.nnz > 50 * SMALL) and csr.dtype.kind == "f"
-        self.facts: Survey = survey(csr, compiled=self.compiled)
-        self.entries = csr.nnz
+        super().__init__(matrix)
+        self.iteration, self.scale = iteration, scale
 
-    @cached_property
-    def may_be_definite(self) -> bool:
-        """False if a diagonal entry, or the constant vector, shows that K is not positive definite."""
-        facts = self.facts
-        return bool(facts.diagonal.real.min() > 0 and facts.sums.real.sum() > -1e-9 * facts.magnitudes.sum())
+    @abstractmethod
+    def like(self, matrix: Any, iteration: Any = None, scale: float = 1.0) -> "StoredSystem":
+        """Return a system of this kind for another matrix on the same back end."""
 
-    @cached_property
-    def least_singular_value(self) -> float:
-        if not (self.compiled and self.facts.asymmetry == 0):
-            return 0.0
-        facts = self.facts  # by Gershgorin's theorem
-        margin = float((2 * np.abs(facts.diagonal) - (1 + 1e-9) * facts.magnitudes).min())
-        return margin if 2000 * margin > np.abs(facts.diagonal).mean() else 0.0
+    @abstractmethod
+    def _with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
+        """Return this process's rows of a matrix, and the rows of x that their columns stand for."""
 
-    @cached_property
-    def row_scale(self) -> Array:
-        peaks = self.facts.peaks
-        with np.errstate(over="ignore"):
-            return 1 / (peaks if peaks.all() else np.where(peaks > 0, peaks, peaks.max() or 1))
+    def plus(self, entries: sp.csr_array) -> "StoredSystem":
+        """Return this matrix with entries added, given as this process's rows with global columns."""
+        return self.like(sparse_matrix(self.matrix.local_rows() + entries, self.rows, self.rows))
+
+    @property
+    def _peaks(self) -> Array:
+        return self.facts.peaks
 
     @cached_property
     def symmetric(self) -> bool:
         return self.facts.asymmetry <= SYMMETRIC
 
     @cached_property
-    def spread(self) -> float:
-        return float((self.facts.magnitudes * self.row_scale).max() * np.sqrt(self.facts.longest))
+    def may_be_definite(self) -> bool:
+        facts = self.facts  # try the unit vectors and the constant one
+        energy = self.rows.sum(facts.sums.real.sum() + 1e-9 * facts.magnitudes.sum())
+        return not self.rows.any(facts.diagonal.real <= 0) and bool(energy > 0)
 
     @cached_property
-    def adjoint(self) -> "ExplicitSystem":
+    def spread(self) -> float:
+        widest = self.rows.max((self.facts.magnitudes * self.row_scale).max(initial=0))
+        return float(widest * self.facts.longest**0.5)
+
+    @cached_property
+    def least_singular_value(self) -> float:
+        if self.rows.size <= _SMALL or self.facts.asymmetry > 0:
+            return 0.0
+        sizes = np.abs(self.facts.diagonal)  # by Gershgorin's theorem
+        margin = -float(self.rows.max(((1 + 1e-9) * self.facts.magnitudes - 2 * sizes).max(initial=-np.inf)))
+        return margin if 2000 * margin > self.rows.sum(sizes.sum()) / self.rows.size else 0.0
+
+    @cached_property
+    def _other_side(self) -> "StoredSystem | None":
         if self.facts.asymmetry == 0:
-            return self
-        iteration = None if self.iteration is None else self.iteration.T.conj().tocsr()
-        return ExplicitSystem(self.csr.T.conj().tocsr(), iteration, self.scale, self.rows)
+            return None
+        return self.like(self.matrix.adjoint(), self.iteration and self.iteration.adjoint(), self.scale)
+
+    def exact_residual(self, f: Array, x: Array) -> Array:
+        rows, reached = self._with_neighbours(self.iteration or self.matrix, x)
+        if self.iteration is None:
+            return compensated_residual(rows, f, reached)
+        halves = sp.hstack([sp.eye_array(len(x), format="csr"), -rows], format="csr")
+        return compensated_residual(self.scale * halves, f, np.vstack([x, reached]))
+
+    def rounding(self, x: Array) -> Array:
+        rows, reached = self._with_neighbours(self.matrix, np.abs(x))
+        return ROUNDING * self.rows.norms(self.row_scale[:, None] * (abs(rows) @ reached))
+
+    def normalised(self) -> "StoredSystem":
+        """Return this system scaled exactly, so that its rows are near 1 and its diagonal is not negative."""
+        peaks, facts = self.facts.peaks, self.facts
+        extremes = (
+            peaks.max(initial=0),
+            -peaks.min(where=peaks > 0, initial=np.inf),
+            facts.diagonal.real.max(initial=-1),
+        )
+        high, low, diagonal = self.rows.max(np.array(extremes)).tolist()
+        exponent = math.frexp(high**0.5 * min(-low, high) ** 0.5)[1]
+        scale = math.copysign(2.0 ** -max(exponent, -1023) if abs(exponent) > 30 else 1.0, diagonal + 0.0)
+        return (
+            self
+            if scale == 1
+            else self.like(self.matrix.scaled(np.full(len(peaks), scale)), self.iteration, scale)
+        )
+
+
+class ExplicitSystem(StoredSystem):
+    """A matrix that this process holds whole."""
+
+    adjoint: "ExplicitSystem"
+
+    def __init__(self, matrix: sp.csr_array | CsrMatrix, iteration: Any = None, scale: float = 1.0) -> None:
+        stored = matrix if isinstance(matrix, CsrMatrix) else CsrMatrix(matrix)
+        super().__init__(stored, iteration, scale)
+        self.csr, self.entries, self.compiled = stored.csr, stored.csr.nnz, is_large(stored.csr)
+        self.facts = survey(self.csr, compiled=self.compiled)
+
+    def like(self, matrix: Any, iteration: Any = None, scale: float = 1.0) -> "ExplicitSystem":
+        return ExplicitSystem(matrix, iteration, scale)
+
+    def _with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
+        return matrix.csr, x
 
     @cached_property
     def _rows(self) -> Any:
@@ -184,10 +265,7 @@ class ExplicitSystem(System):
         from galerkin.kernels.compiler import frozen
 
         f, given = (frozen(np.ascontiguousarray(block)) for block in (f, f if x is None else x))
-        sums = sum_over_rows(
-            krylov.measure,
-            split_rows(self.csr.indptr, width),
-            (5, width),
+        arguments = (
             self._rows,
             f,
             given,
@@ -195,39 +273,15 @@ class ExplicitSystem(System):
             r,
             self.row_scale,
             np.empty((0, 2)) if probes is None else probes,
-            tag(f),
         )
-        return Residual(
-            np.sqrt(sums[0]), np.sqrt(sums[1]), np.sqrt(sums[2]), np.hypot(sums[3], sums[4]) / np.sqrt(2)
+        sums = sum_over_rows(
+            krylov.measure, split_rows(self.csr.indptr, width), (5, width), *arguments, tag(f)
         )
-
-    def exact_residual(self, f: Array, x: Array) -> Array:
-        if self.iteration is None:
-            return compensated_residual(self.csr, f, x)
-        halves = sp.hstack([sp.eye_array(len(x), format="csr"), -self.iteration], format="csr")
-        return compensated_residual(self.scale * halves, f, np.vstack([x, x]))
-
-    def rounding(self, x: Array) -> Array:
-        return ROUNDING * self.rows.norms(self.row_scale[:, None] * (abs(self.csr) @ np.abs(x)))
+        plain, scaled, size = np.sqrt(sums[:3])
+        return Residual(plain, scaled, size, np.hypot(sums[3], sums[4]) / 2**0.5)
 
     def negated_product(self, p: Array, q: Array, columns: Array) -> Array:
         from galerkin.kernels import krylov
 
         bounds = split_rows(self.csr.indptr, p.shape[1])
         return sum_over_rows(krylov.negated_product, bounds, (1, p.shape[1]), self._rows, p, q, tag(p))[0]
-
-
-def system_of(operator: Operator) -> System:
-    """Return the operator's system, scaled exactly so that its rows are near 1 and its diagonal is not negative."""
-    layout, csr = operator.matrix.rows, operator.matrix.local_rows()
-    if csr is None:
-        return System(operator.matrix)
-    iteration = None if operator.iteration is None else operator.iteration.local_rows()
-    system = ExplicitSystem(csr, iteration, layout=layout)
-    peaks = system.facts.peaks
-    high = peaks.max()
-    exponent = int(np.frexp(np.sqrt(high) * np.sqrt(peaks.min(where=peaks > 0, initial=high)))[1])
-    scale = 2.0 ** -max(exponent, -1023) if abs(exponent) > 30 else 1.0
-    if system.facts.diagonal.real.max() < 0:
-        scale = -scale
-    return system if scale == 1 else ExplicitSystem(scale * csr, iteration, scale, layout)

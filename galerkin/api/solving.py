@@ -1,7 +1,9 @@
 """`solve` and `Solver`: the full solution, checked."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,12 @@ from galerkin.backends.snapshot import Snapshot
 from galerkin.core.operators import as_operator
 from galerkin.errors import ConvergenceError, InputError
 from galerkin.resources import using_threads
-from galerkin.solvers.engine import Engine
+from galerkin.solvers.engine import Engine, system_of
 from galerkin.solvers.options import Tolerances, check_count
 from galerkin.solvers.recycling import Recycler
 from galerkin.solvers.run import Run
 from galerkin.solvers.solution import Solution
-from galerkin.solvers.system import ROUNDING, system_of
+from galerkin.solvers.system import ROUNDING
 
 _PER_COLUMN = (
     "residual",
@@ -66,6 +68,10 @@ class Solver:
     def _take(self, K: Any, earlier: Engine | None) -> None:
         with using_threads(self._threads):
             operator = as_operator(K)
+            self._threads = self._threads or (
+                operator.matrix.rows.threads() if operator.matrix.rows.distributed else None
+            )
+        with using_threads(self._threads):
             if earlier and operator.matrix.shape != self.shape:
                 raise InputError(
                     f"the new matrix has shape {operator.matrix.shape}, not {self.shape}: make a new Solver."
@@ -83,6 +89,11 @@ class Solver:
     @property
     def shape(self) -> tuple[int, int]:
         return self._operator.matrix.shape
+
+    def expect(self, columns: int) -> None:
+        """Say how many columns will come in all, so that the method is chosen for them and not for the first call."""
+        check_count("columns", columns)
+        self._engine.expected = columns
 
     def update(self, K: Any) -> None:
         """Go on with a nearby matrix of the same shape.
@@ -124,9 +135,12 @@ class Solver:
             f = self._layout.take(F, "the right-hand side")
             columns = f if f.ndim == 2 else f[:, None]
             run = Run(self._engine, columns, tolerances, adjoint=adjoint, precision=_precision(F))
-            start = None if x0 is None else self._start(x0, run.X)
+            plan = self._recycling(run) if recycle and x0 is None else None
+            if x0 is not None:
+                start = self._start(x0, run.X)
+                plan = partial(Run.solve, guess=lambda chosen: start[:, chosen])
             try:
-                solution = run.solution(start, self._recycler_for(run) if recycle else None)
+                solution = run.solution(plan)
             except ConvergenceError as error:
                 error.solution = self._shaped(error.solution, f, F)
                 raise
@@ -141,7 +155,7 @@ class Solver:
             )
         return np.broadcast_to(start.astype(X.dtype, copy=False), X.shape)
 
-    def _recycler_for(self, run: Run) -> Recycler | None:
+    def _recycling(self, run: Run) -> Callable[[Run], None] | None:
         engine = self._engine
         factorised = engine.method.direct if engine.method else engine.choice.obvious
         if (
@@ -151,7 +165,7 @@ class Solver:
         ):
             return None
         self._recycler = self._recycler or Recycler(engine.system, lasting=self._lasting)
-        return self._recycler
+        return self._recycler.solve
 
     def _shaped(self, solution: Solution, f: Array, F: Any) -> Solution:
         fields = {name: getattr(solution, name)[0].item() for name in _PER_COLUMN} if f.ndim == 1 else {}

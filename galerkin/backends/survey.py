@@ -56,7 +56,7 @@ def survey(csr: csr_array, *, compiled: bool = False) -> Survey:
         peaks = reduce_rows(np.maximum, sizes, csr.indptr)
         sums, magnitudes = (reduce_rows(np.add, values, csr.indptr) for values in (csr.data, sizes))
         below, above = offsets.max(initial=0), -offsets.min(initial=0)
-        longest = (csr.indptr[1:] - csr.indptr[:-1]).max()
+        longest = (csr.indptr[1:] - csr.indptr[:-1]).max(initial=0)
         asymmetry = _asymmetry(csr, rows, sizes, peaks)
     return Survey(
         diagonal=diagonal,

@@ -77,6 +77,20 @@ def store(typing: Any, block: Any, row: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, block: Any, row: Any, width: Any) -> Any:
+    """prefetch(block, i, W): start bringing row i into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, Lanes(block.dtype, len(width)))
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), word(0), word(3), word(1)])
+
+    return types.none(block, row, width), generate
+
+
+@intrinsic
 def zeros(typing: Any, like: Any, width: Any) -> Any:
     """zeros(array, W): W zeros in the array's precision."""
     lanes = Lanes(like.dtype, len(width))

@@ -84,7 +84,8 @@ def _machine(bench: Bench) -> str:
         f"{name} {version(name)}" for name in ("scipy", "numba", "pyamg", "petsc4py", "scikit-sparse")
     )
     memory = psutil.virtual_memory().total / 2**30
-    return f"{bench.cores} cores of an {processor}{vectors}, {memory:.0f} GiB; Python {platform.python_version()}, {packages}"
+    hardware = f"{bench.cores} cores ({processor}{vectors}) and {memory:.0f} GiB"
+    return f"{hardware}, with Python {platform.python_version()}, {packages}"
 
 
 def write(path: Path, results: dict[ModuleType, list[Row]], bench: Bench) -> None:

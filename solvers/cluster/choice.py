@@ -1,0 +1,178 @@
+"""The choice among what this PETSc has: hypre, GAMG, simpler preconditioners and MUMPS."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from galerkin.backends import Array
+from galerkin.backends.petsc import ksp
+from galerkin.errors import ResourceError
+from galerkin.resources import available_memory
+from galerkin.solvers import structure
+from galerkin.solvers.candidates import NEVER, Candidate, sweep_iterations, with_krylov_methods
+from galerkin.solvers.choice import Choice
+from galerkin.solvers.fill import Fill, counts_by_separators, priced
+from galerkin.solvers.method import Abandoned, Goal, Method, Watch
+from galerkin.solvers.options import Settings
+from galerkin.solvers.system import StoredSystem, System
+
+
+class KspMethod(Method):
+    """A PETSc iteration, one column at a time. We decide when it stops, and never rely on its reason."""
+
+    def __init__(self, system: System, solver: ksp.Ksp, patience: int) -> None:
+        self.system, self.solver, self.patience, self.name = system, solver, patience, solver.name
+
+    def improve(self, x: Array, r: Array, goal: Goal, adjoint: bool) -> None:
+        start = (self.system.adjoint if adjoint else self.system).measure(r)
+        shortfall = Watch(goal, self.patience).shortfall(start.plain, start.scaled)
+        for j in np.flatnonzero((goal.limit > 0) & (shortfall > 1)):
+            for part in (1, 1j) if r.dtype.kind == "c" and self.system.dtype.kind != "c" else (1,):
+                own = replace(goal.of(slice(j, j + 1)), spent=np.zeros(1, int))
+                watch, failures = Watch(own, self.patience), []
+
+                def going_on(
+                    fall: float, watch: Watch = watch, failures: list[Abandoned] = failures, j: int = j
+                ) -> bool:
+                    try:
+                        return bool(watch.step(np.ones(1, bool), fall * shortfall[j : j + 1])[0])
+                    except Abandoned as failure:
+                        failures.append(failure)
+                        return False
+
+                source = r[:, j] if r.dtype == self.system.dtype else (r[:, j] / part).real
+                d, breakdown = self.solver.solve(source, adjoint, going_on)
+                x[:, j] += part * d
+                goal.spent[j] = max(goal.spent[j], own.spent[0])
+                if failures or breakdown:
+                    raise failures.pop() if failures else Abandoned(f"PETSc reported {breakdown}")
+
+    def precondition(self, r: Array, adjoint: bool) -> Array:
+        return self.solver.precondition(r, adjoint)
+
+
+class Factorised(Method):
+    """The back end's own factorisation: MUMPS, where PETSc has it."""
+
+    direct, width = True, 64
+
+    def __init__(self, system: StoredSystem) -> None:
+        self.factor = system.matrix.factorise(hermitian=system.symmetric)
+        self.name = "direct+mumps" if ksp.has("mumps") and system.rows.distributed else "direct+replicated"
+
+    def improve(self, x: Array, r: Array, goal: Goal, adjoint: bool) -> None:
+        columns = np.flatnonzero(goal.limit)
+        x[:, columns] += self.precondition(r[:, columns], adjoint)
+
+    def precondition(self, r: Array, adjoint: bool) -> Array:
+        return self.factor.solve(r, adjoint)
+
+
+class ClusterChoice(Choice):
+    """Every process sees the same facts and costs, and so takes the same path."""
+
+    def __init__(self, system: System, settings: Settings) -> None:
+        super().__init__(system, settings)
+        self.guided = system.rows.has_options()
+        self.block_size, self.own = 1, None
+        direct = []
+        if isinstance(system, StoredSystem):
+            self.own = system.matrix.own_block()
+            guess = structure.block_size(self.own) if self.own.nnz and system.dtype.kind != "c" else 1
+            size = settings.block_size or system.matrix.block_size or int(system.rows.max(guess))
+            self.block_size = 1 if system.rows.any(system.rows.local_size % size) else size
+            direct = [Candidate("direct", "its factors should cost less than iterating")]
+        self._offer([*direct, *self._iterative_candidates()])
+
+    def _iterative_candidates(self) -> Iterator[Candidate]:
+        system = self.system
+        for kind, iterations, reason in self._preconditioners():
+            symmetric = system.symmetric and kind != "schur"
+            yield from with_krylov_methods(
+                kind, iterations, reason, symmetric=symmetric, definite=system.may_be_definite
+            )
+
+    def _preconditioners(self) -> list[tuple[str, float, str]]:
+        system, layout = self.system, self.system.rows
+        if ksp.is_set("pc_type"):
+            return [("options", 20, "-galerkin_pc_type is set")]
+        if not isinstance(system, StoredSystem):
+            return [("none", 100, "only products with it are known")]
+        own: Any = self.own
+        expander = layout.any(own.shape[0] > 1000 and structure.is_expander(own))
+        relaxable = NEVER if layout.any(system.facts.diagonal == 0) else 1
+        mesh = (
+            relaxable
+            * (10 if expander else 1)
+            * (30 if system.symmetric and not system.may_be_definite else 1)
+        )
+        coupled = self.block_size > 1 or self.settings.near_nullspace is not None
+        hypre = (
+            mesh * (10 if coupled else 1) * (1 if ksp.has("hypre") and system.dtype.kind != "c" else NEVER)
+        )
+        sweeps = relaxable * sweep_iterations(layout.max(structure.dominance(system)), expander)
+        zeros = layout.sum(np.count_nonzero(system.facts.diagonal == 0))
+        return [
+            (
+                "hypre+aggressive",
+                hypre * (18 if system.symmetric else 40),
+                "it looks like diffusion on a mesh",
+            ),
+            (
+                "hypre",
+                hypre * (12 if system.symmetric else 15),
+                "it looks like diffusion or transport on a mesh",
+            ),
+            (
+                "gamg",
+                mesh * (40 if coupled or not system.symmetric else 25),
+                "it has slow modes that GAMG can use",
+            ),
+            ("jacobi", sweeps, "its diagonal dominates, or its graph is an expander"),
+            ("block-jacobi", sweeps * (1 if expander else 0.4), "its diagonal blocks dominate"),
+            ("schur", 80 if 0 < zeros <= 0.6 * layout.size else NEVER, "it is a saddle point"),
+        ]
+
+    def seconds(self, candidate: Candidate, columns: int) -> float:
+        if not candidate.iterations:
+            tiny = self.system.shape[0] <= 1500 and not self.guided
+            return 0 if tiny else super().seconds(candidate, columns)
+        setup, passes = (80, 3.5) if "aggressive" in candidate.name else self.effort(candidate)
+        return 1e-9 * self.system.entries * (setup + (passes + 1) * candidate.iterations * (columns + 1))
+
+    def _forecast_fill(self) -> Fill:
+        """Scale up what each process's own block would cost, as for a solid body cut into equal parts."""
+        own: Any = self.own
+        layout, counts = self.system.rows, np.zeros(2)
+        if 4 * own.shape[0] >= layout.max(own.shape[0]) and own.nnz:
+            graph = sp.csr_array((np.ones(own.nnz), own.indices, own.indptr), shape=own.shape)
+            parts = layout.size / own.shape[0]
+            counts = np.array(counts_by_separators(graph + graph.T)) * [parts**1.25, parts**1.8]
+        return priced(*layout.max(counts), self.system, cholesky=False, tuned=True)
+
+    def _build(self, candidate: Candidate) -> Method:
+        system = self.system
+        if isinstance(system, StoredSystem) and not candidate.iterations:
+            self.fill, layout = self.fill or self._forecast_fill(), system.rows
+            free = (
+                layout.sum(available_memory() / layout.neighbours)
+                if ksp.has("mumps")
+                else -layout.max(-available_memory() / layout.neighbours)
+            )
+            if self.fill.bytes > free:
+                raise ResourceError(
+                    f"a factorisation needs about {self.fill.bytes / 1e9:.3g} GB, which is not free."
+                )
+            method = Factorised(system)
+            self.pool.clear()
+            return method
+        krylov, _, kind = candidate.name.partition("+")
+        solver = ksp.Ksp(
+            system.matrix, krylov, kind, self.block_size, self.settings.near_nullspace, system.symmetric
+        )
+        if solver.failure:
+            raise Abandoned(f"PETSc could not set it up: {solver.failure}")
+        return KspMethod(system, solver, 200 if kind.startswith(("hypre", "gamg")) else 4000)
