@@ -150,7 +150,7 @@ class Block:
             earlier, best = None if self.fresh else self.x.copy(), self.now.scaled
             try:
                 method.improve(self.x, self.r, goal, adjoint)
-                best = np.inf
+                best = np.full(len(best), np.inf)
             finally:
                 self.iterations += goal.spent
                 self._measure()

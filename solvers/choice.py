@@ -127,7 +127,8 @@ class LocalChoice(Choice):
 
     def __init__(self, system: System, settings: Settings) -> None:
         super().__init__(system, settings)
-        self.elimination, self._workshop, self._loaded = None, None, system.compiled
+        self.elimination, self._loaded = None, system.compiled
+        self._workshop: Any = None
         if isinstance(system, ExplicitSystem) and not self.guided:
             small = system.shape[0] <= 1500 or is_narrow(system.csr, system.facts)
             self.obvious = small and settings.method in ("auto", "direct")

@@ -43,9 +43,10 @@ def system_of(operator: Operator) -> System:
 
 def _choice_for(system: System, settings: Settings) -> Choice:
     """PETSc solves what is distributed, or what its user has set options for, unless we are to precondition it."""
-    if not system.rows.distributed:  # HOOK
+    if not (system.rows.distributed or system.rows.has_options()):
         return LocalChoice(system, settings)
-    if settings.preconditioner is None and settings.deflation is None and system.matrix.suits_petsc:
+    takeable = isinstance(system.matrix, SparseMatrix) or system.matrix.source is not None
+    if settings.preconditioner is None and settings.deflation is None and takeable:
         from galerkin.solvers.cluster.choice import ClusterChoice
 
         return ClusterChoice(system, settings)

@@ -55,11 +55,9 @@ class Workshop:
         krylov, kind, *variant = name.split("+")
         M = self._preconditioner(kind, variant)
         if (projection := self.settings.deflation) is not None:
-            exact = [
-                self._on_reals(lambda r, a=adjoint: projection(r, a) / self.scale)
-                for adjoint in (False, True)
-            ]
-            M = preconditioners.deflated(self.system, M, *exact)
+            scale = self.scale
+            exact = self._on_reals(lambda r: projection(r, False) / scale)
+            M = preconditioners.deflated(self.system, M, exact, self._on_reals(lambda r: projection(r, True) / scale))
         # Without a coarse grid, a long plateau is normal.
         patience = (
             200 if kind in (*_COARSENERS, "blocks") else int(np.clip(4 * self.system.shape[0], 200, 4000))

@@ -70,7 +70,7 @@ class Krylov(Method):
         """After `patience` iterations, one that is getting nowhere is abandoned even if nothing else is left."""
         self.name, self.system, self.preconditioner, self.patience = name, system, preconditioner, patience
         self.work = preconditioner.work + (system.entries)
-        needed = WIDEST * system.rows.local_size * self.bytes_per_unknown  # HOOK
+        needed = WIDEST * system.rows.local_size * self.bytes_per_unknown * system.rows.neighbours
         self.width = 4 if system.rows.any(needed > 2**28 and needed > available_memory() / 2) else WIDEST
         self.kept: dict[str, Array] = {}
 
@@ -114,7 +114,7 @@ class Krylov(Method):
     def updated(self, system: System) -> Method | None:
         suits = system.symmetric == self.system.symmetric and system.dtype == self.system.dtype
         refreshed = self.preconditioner.updated(system) if suits else None
-        return refreshed and type(self)(self.name, system, refreshed, self.patience)
+        return type(self)(self.name, system, refreshed, self.patience) if refreshed else None
 
     def release(self) -> None:
         self.kept.clear()

@@ -48,7 +48,7 @@ class BlockTriangular(Preconditioner):
         self._adjoint: BlockTriangular | None = None
 
     def apply(self, b: Array) -> Array:
-        z, count = new_block(*b.shape, self.dtype), len(self.free)
+        z, count = new_block(len(b), b.shape[1], self.dtype), len(self.free)
         z[count:] = self.second.apply(take_rows(b, self.bound))
         rest, bounds = take_rows(b, self.free), split_rows(self.coupling.indptr, b.shape[1])
         over_rows(

@@ -45,7 +45,7 @@ class Transformed(Method):
         failures: list[Abandoned] = []
 
         def solve(residual: Array) -> Array:
-            d = new_block(*residual.shape, residual.dtype)
+            d = new_block(len(residual), residual.shape[1], residual.dtype)
             try:
                 self.inner.improve(d, residual, goal, adjoint)
             except Abandoned as failure:
@@ -64,8 +64,8 @@ class Transformed(Method):
 
     def updated(self, system: System) -> Method | None:
         transform = self.transform.again(system)
-        inner = transform and self.inner.updated(transform.inner)
-        return transform and inner and Transformed(transform, inner)
+        inner = self.inner.updated(transform.inner) if transform else None
+        return Transformed(transform, inner) if transform and inner else None
 
     def release(self) -> None:
         self.inner.release()

@@ -73,7 +73,7 @@ def settings_for(
     reusable: bool,
 ) -> Settings:
     """Return the settings for `solve`'s options of the same names."""
-    K, size = operator.matrix, None
+    K, size = operator.matrix, operator.matrix.block_size
     declared = [vectors for vectors in (K.nullspace, K.near_nullspace) if vectors is not None]
     modes = np.hstack(declared) if declared else None
     if coordinates is not None:

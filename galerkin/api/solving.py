@@ -118,7 +118,7 @@ class Solver:
         maxiter: int | None = None,
     ) -> Solution:
         """Solve Kx = f, or with `adjoint` K'x = f, for a vector or columns. Options given here hold for this call."""
-        changes = {"rtol": rtol, "atol": atol, "maxiter": maxiter}
+        changes: dict[str, Any] = {"rtol": rtol, "atol": atol, "maxiter": maxiter}
         changes = {name: value for name, value in changes.items() if value is not None}
         return self._solve(
             F,
@@ -126,7 +126,7 @@ class Solver:
             adjoint,
             x0,
             self._recycle,
-        )  # type: ignore[arg-type]
+        )
 
     def _solve(self, F: Any, tolerances: Tolerances, adjoint: bool, x0: Any, recycle: bool) -> Solution:
         with self._lock, using_threads(self._threads):

@@ -17,6 +17,7 @@ class Layout:
     """This process holds rows `start` to `stop` of `size`. The base class is one process holding all."""
 
     distributed = False
+    neighbours = 1  # processes on this node, which share its cores and memory
 
     def __init__(self, size: int) -> None:
         self.size, self.start, self.stop = size, 0, size
@@ -52,6 +53,10 @@ class Layout:
     def threads(self) -> int:
         """Return this process's share of the cores."""
         return thread_count()
+
+    def has_options(self) -> bool:
+        """Say whether the user has set PETSc options for our solvers, which then apply even on one process."""
+        return False
 
     def tidy(self) -> None:
         """Free the shared objects that every process has let go of."""

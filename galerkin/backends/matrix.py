@@ -28,6 +28,8 @@ class Matrix(ABC):
     dtype: np.dtype[Any]
     nullspace: Array | None = None  # local rows of the vectors that the user declared
     near_nullspace: Array | None = None
+    block_size: int | None = None  # unknowns for each node, if the user declared more than one
+    source: Any = None  # a PETSc Mat that equals this matrix, and that PETSc's solvers can take as it is
 
     @property
     def shape(self) -> tuple[int, int]:

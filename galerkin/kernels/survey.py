@@ -20,10 +20,11 @@ def _mix(i: int, j: int, bits: Any) -> Any:
 @kernel
 def _measure_rows(
     start: int, stop: int, K: Rows, bits: Array, diagonal: Array, peaks: Array, sums: Array, magnitudes: Array
-) -> tuple[int, int, int, int]:
+) -> tuple[Any, Any, Any, Any]:
     """Also return both bandwidths, the longest row, and a checksum in which mirrored entries cancel."""
     starts, columns, values = K
-    below, above, longest, checksum = 0, 0, 0, np.uint64(0)
+    below = above = longest = np.int64(0)
+    checksum = np.uint64(0)
     for i in range(start, stop):
         own, peak, total, size = 0.0, 0.0, 0.0, 0.0
         for k in range(starts[i], starts[i + 1]):

@@ -1,7 +1,6 @@
 """The choice among what this PETSc has: hypre, GAMG, simpler preconditioners and MUMPS."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,26 +28,29 @@ class KspMethod(Method):
     def improve(self, x: Array, r: Array, goal: Goal, adjoint: bool) -> None:
         start = (self.system.adjoint if adjoint else self.system).measure(r)
         shortfall = Watch(goal, self.patience).shortfall(start.plain, start.scaled)
-        for j in np.flatnonzero((goal.limit > 0) & (shortfall > 1)):
-            for part in (1, 1j) if r.dtype.kind == "c" and self.system.dtype.kind != "c" else (1,):
-                own = replace(goal.of(slice(j, j + 1)), spent=np.zeros(1, int))
-                watch, failures = Watch(own, self.patience), []
+        for j in np.flatnonzero((goal.limit > 0) & (shortfall > 1)).tolist():
+            own = goal.of(slice(j, j + 1))
+            if r.dtype == self.system.dtype:
+                self._improve_column(x[:, j], r[:, j], own, shortfall[j], adjoint)
+            else:
+                self._improve_column(x[:, j].real, r[:, j].real, own, shortfall[j], adjoint)
+                self._improve_column(x[:, j].imag, r[:, j].imag, own, shortfall[j], adjoint)
 
-                def going_on(
-                    fall: float, watch: Watch = watch, failures: list[Abandoned] = failures, j: int = j
-                ) -> bool:
-                    try:
-                        return bool(watch.step(np.ones(1, bool), fall * shortfall[j : j + 1])[0])
-                    except Abandoned as failure:
-                        failures.append(failure)
-                        return False
+    def _improve_column(self, x: Array, r: Array, goal: Goal, shortfall: float, adjoint: bool) -> None:
+        watch = Watch(goal, self.patience)
+        failures: list[Abandoned] = []
 
-                source = r[:, j] if r.dtype == self.system.dtype else (r[:, j] / part).real
-                d, breakdown = self.solver.solve(source, adjoint, going_on)
-                x[:, j] += part * d
-                goal.spent[j] = max(goal.spent[j], own.spent[0])
-                if failures or breakdown:
-                    raise failures.pop() if failures else Abandoned(f"PETSc reported {breakdown}")
+        def going_on(fall: float) -> bool:
+            try:
+                return bool(watch.step(np.ones(1, bool), np.array([fall * shortfall]))[0])
+            except Abandoned as failure:  # it cannot pass through PETSc
+                failures.append(failure)
+                return False
+
+        d, breakdown = self.solver.solve(r, adjoint, going_on)
+        x += d
+        if failures or breakdown:
+            raise failures.pop() if failures else Abandoned(f"PETSc reported {breakdown}")
 
     def precondition(self, r: Array, adjoint: bool) -> Array:
         return self.solver.precondition(r, adjoint)
@@ -82,7 +84,7 @@ class ClusterChoice(Choice):
         if isinstance(system, StoredSystem):
             self.own = system.matrix.own_block()
             guess = structure.block_size(self.own) if self.own.nnz and system.dtype.kind != "c" else 1
-            size = settings.block_size or system.matrix.block_size or int(system.rows.max(guess))
+            size = settings.block_size or int(system.rows.max(guess))
             self.block_size = 1 if system.rows.any(system.rows.local_size % size) else size
             direct = [Candidate("direct", "its factors should cost less than iterating")]
         self._offer([*direct, *self._iterative_candidates()])
@@ -151,7 +153,8 @@ class ClusterChoice(Choice):
             graph = sp.csr_array((np.ones(own.nnz), own.indices, own.indptr), shape=own.shape)
             parts = layout.size / own.shape[0]
             counts = np.array(counts_by_separators(graph + graph.T)) * [parts**1.25, parts**1.8]
-        return priced(*layout.max(counts), self.system, cholesky=False, tuned=True)
+        entries, operations = layout.max(counts)
+        return priced(entries, operations, self.system, cholesky=False, tuned=True)
 
     def _build(self, candidate: Candidate) -> Method:
         system = self.system

@@ -4,6 +4,7 @@ A stored Mat's entries are copied out, so that one process runs the SciPy back e
 and several run the same code on their own rows, with PETSc moving what crosses between them.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,9 @@ def from_petsc(mat: Any, name: str) -> Matrix:
     matrix = _wrapped(mat, rows, name)
     matrix.nullspace = _null_vectors(mat.getNullSpace(), matrix.columns)
     matrix.near_nullspace = _null_vectors(mat.getNearNullSpace(), matrix.columns)
+    matrix.block_size = mat.getBlockSize() if mat.getBlockSize() > 1 else None
+    if mat.getType() == "mpiaij":
+        matrix.source = copy.copy(mat)  # a reference of our own, in case the user destroys theirs
     return matrix
 
 

@@ -14,7 +14,7 @@ from galerkin.backends.petsc.shell import ShellMatrix
 from galerkin.backends.petsc.sparse import DistributedCsr
 from galerkin.errors import InputError
 
-_HYPRE = {
+_HYPRE: dict[str, Any] = {
     "pc_type": "hypre",
     "pc_hypre_boomeramg_coarsen_type": "HMIS",
     "pc_hypre_boomeramg_interp_type": "ext+i",
@@ -23,7 +23,7 @@ _HYPRE = {
     "pc_hypre_boomeramg_relax_type_down": "l1-Gauss-Seidel",
     "pc_hypre_boomeramg_relax_type_up": "backward-l1-Gauss-Seidel",
 }
-_GAMG = {"pc_type": "gamg", "pc_gamg_threshold": 0.01}
+_GAMG: dict[str, Any] = {"pc_type": "gamg", "pc_gamg_threshold": 0.01}
 _KRYLOV = {
     "cg": {"ksp_type": "cg", "ksp_norm_type": "unpreconditioned"},
     "gmres": {"ksp_type": "gmres", "ksp_pc_side": "right"},
@@ -56,13 +56,14 @@ def _preconditioner_options(kind: str) -> dict[str, Any]:
             "fieldsplit_1_pc_type": "jacobi",
             **{f"fieldsplit_0_{name}": value for name, value in multigrid.items()},
         }
-    return {
+    tuned: dict[str, dict[str, Any]] = {
         "hypre": _HYPRE,
         "hypre+aggressive": _HYPRE | {"pc_hypre_boomeramg_agg_nl": 1},
         "gamg": _GAMG,
         "block-jacobi": {"pc_type": "bjacobi"},
         "options": _HYPRE | _GAMG,  # our tuning, in case the user's choice is one of these
-    }.get(kind, {"pc_type": kind})
+    }
+    return tuned.get(kind, {"pc_type": kind})
 
 
 @contextmanager
@@ -81,9 +82,7 @@ def _defaults(options: dict[str, Any]) -> Iterator[None]:
 
 def _operator(matrix: Any, block_size: int, modes: Array | None) -> Any:
     """Return a reference to a Mat with these entries. The user's own serves unless it would have to be changed."""
-    if isinstance(matrix, ShellMatrix):
-        return copy.copy(matrix.mat)
-    if matrix.source is not None and block_size == 1 and modes is None:
+    if isinstance(matrix, ShellMatrix) or (matrix.source is not None and block_size == 1 and modes is None):
         return copy.copy(matrix.source)
     if not isinstance(matrix, DistributedCsr):
         matrix = DistributedCsr.from_rows(matrix.local_rows(), matrix.rows, matrix.rows)
@@ -139,7 +138,7 @@ class Ksp:
         first: list[float] = []
         reasons = PETSc.KSP.ConvergedReason
 
-        def test(_: Any, step: int, norm: float) -> int:
+        def test(_: Any, step: int, norm: float) -> Any:
             if not first:
                 first.append(norm)
                 return reasons.ITERATING if norm > 0 else reasons.CONVERGED_ATOL

@@ -10,7 +10,7 @@ from petsc4py import PETSc
 
 from galerkin.backends.checks import clean_dense
 from galerkin.backends.layout import Array, Layout
-from galerkin.backends.petsc.objects import check_scalars, new_mat
+from galerkin.backends.petsc.objects import OPTIONS, PREFIX, check_scalars, new_mat
 from galerkin.errors import GalerkinError, InputError
 from galerkin.resources import available_cores, thread_count
 
@@ -34,6 +34,10 @@ class PetscLayout(Layout):
 
     def split(self, local_size: int) -> "PetscLayout":
         return layout_on(self.comm, local_size)
+
+    def has_options(self) -> bool:
+        names = PETSc.Options().getAll()
+        return any(name.startswith(OPTIONS) and not name.startswith(PREFIX) for name in names)
 
     def check_rows(self, value: Any, name: str) -> None:
         """Refuse a Vec or Mat whose rows do not lie on the same processes as ours."""
@@ -107,7 +111,7 @@ class DistributedLayout(PetscLayout):
         rank = self._mpi.rank
         self.starts = np.cumsum([0, *sizes])
         self.size, self.start, self.stop = (int(self.starts[i]) for i in (-1, rank, rank + 1))
-        self._neighbours = hosts.count(hosts[rank])
+        self.neighbours = hosts.count(hosts[rank])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Layout, (self.local_size,)  # elsewhere there is no communicator, only this process's rows
@@ -135,7 +139,7 @@ class DistributedLayout(PetscLayout):
         return np.concatenate(self._mpi.allgather(array))
 
     def threads(self) -> int:
-        return max(1, min(thread_count(), available_cores() // self._neighbours))
+        return max(1, min(thread_count(), available_cores() // self.neighbours))
 
     def tidy(self) -> None:
         PETSc.garbage_cleanup(self._comm)

@@ -10,6 +10,7 @@ from petsc4py import PETSc
 from galerkin.backends.layout import Array
 from galerkin.errors import InputError
 
+OPTIONS = "galerkin_"  # the prefix of the solvers' options
 PREFIX = "galerkin_projected_"  # under a prefix, the host program's options do not reach our objects
 COMPLEX = np.dtype(PETSc.ScalarType).kind == "c"
 

@@ -16,7 +16,7 @@ class ShellMatrix(Matrix):
     """A shell, Python or other matrix-free Mat, on any number of processes."""
 
     def __init__(self, mat: Any, rows: Layout, columns: Layout, name: str) -> None:
-        self.mat = copy.copy(mat)  # a reference of our own, in case the user destroys theirs
+        self.mat = self.source = copy.copy(mat)  # a reference of our own, in case the user destroys theirs
         self.rows, self.columns, self.name = rows, columns, name
         self.dtype = np.result_type(PETSc.ScalarType, np.float64)
 

@@ -98,8 +98,10 @@ class DistributedCsr(SparseMatrix):
         mat.setOptionsPrefix(None)
         return mat
 
-    def to_mat(self) -> Any:
+    def to_mat(self, block_size: int = 1) -> Any:
         """Return a new AIJ Mat with these entries, under our own options prefix."""
         arrays = csr_arrays(self.local_rows().sorted_indices())
         sizes = ((layout.local_size, layout.size) for layout in (self.rows, self.columns))
-        return new_mat(self.halo.layout.comm, "aij", *sizes).setPreallocationCSR(arrays)
+        mat = new_mat(self.halo.layout.comm, "aij", *sizes)
+        mat.setBlockSize(block_size)
+        return mat.setPreallocationCSR(arrays)
