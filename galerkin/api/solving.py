@@ -228,4 +228,8 @@ def solve(K: Any, F: Any, *, x0: Any = None, **options: Any) -> Solution:
 
     Raises `InputError`, `SingularError`, or `ConvergenceError`, whose `solution` is the best reached.
     """
-    return _OneShot(K, **options).solve(F, x0=x0)
+    solver = _OneShot(K, **options)
+    solution, layout = solver.solve(F, x0=x0), solver._layout
+    del solver
+    layout.tidy()
+    return solution

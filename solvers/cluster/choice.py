@@ -63,7 +63,7 @@ class Factorised(Method):
 
     def __init__(self, system: StoredSystem) -> None:
         self.factor = system.matrix.factorise(hermitian=system.symmetric)
-        self.name = "direct+mumps" if ksp.has("mumps") and system.rows.distributed else "direct+replicated"
+        self.name = "direct+" + getattr(self.factor, "name", "mumps" if ksp.has("mumps") else "replicated")
 
     def improve(self, x: Array, r: Array, goal: Goal, adjoint: bool) -> None:
         columns = np.flatnonzero(goal.limit)

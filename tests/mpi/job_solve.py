@@ -129,7 +129,8 @@ def options():
     assert check(P(30)).method == "bcgs+sor"
     database.insertString("-galerkin_ksp_type preonly -galerkin_pc_type jacobi")
     with pytest.raises(gk.ConvergenceError):  # PETSc calls one Jacobi step converged
-        check(P(30))
+        check(P(30), method="iterative")
+    assert check(P(30)).method.startswith("direct")
     database.setValue("galerkin_pc_type", "nonsense")
     with pytest.raises(gk.InputError, match="nonsense"):
         check(P(30))
@@ -151,7 +152,7 @@ def nothing_is_left_behind():
             gk.solve(mat, f, method=method).x.destroy()
         gc.collect()
         sizes.append(psutil.Process().memory_info().rss)
-    assert sizes[2] - sizes[1] < 2e6 and mat.getRefCount() <= 2
+    assert sizes[2] - sizes[1] < 2e6 and mat.getRefCount() == 1
 
 
 if __name__ == "__main__":

@@ -9,28 +9,30 @@ from scipy.sparse import csr_array
 from galerkin.backends import direct
 from galerkin.backends.layout import Array
 from galerkin.backends.matrix import Inverse
-from galerkin.backends.petsc.objects import PREFIX, by_columns, destroying
+from galerkin.backends.petsc.objects import COMPLEX, PREFIX, by_columns, destroying
 from galerkin.errors import ResourceError, SingularError
 
 WORKSPACE = 14  # MUMPS's control for the percentage of room beyond its forecast
 
 
-def factorise(matrix: Any) -> Inverse:
+def factorise(matrix: Any, hermitian: bool = False) -> Inverse:
     """Factorise a square `DistributedCsr` with MUMPS or, where PETSc lacks that, on every process."""
-    return _Mumps(matrix) if PETSc.Sys.hasExternalPackage("mumps") else _Replicated(matrix)
+    return _Mumps(matrix, hermitian) if PETSc.Sys.hasExternalPackage("mumps") else _Replicated(matrix)
 
 
 class _Mumps:
     """Freeing it takes all processes, so it waits for the next `Layout.tidy` after it is dropped."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Any, hermitian: bool) -> None:
         self.rows, reasons = matrix.rows, PETSc.PC.FailedReason
+        self.symmetric = hermitian and not COMPLEX  # MUMPS has no Hermitian form
         with destroying(matrix.to_mat()) as mat:
+            mat.setOption(PETSc.Mat.Option.SYMMETRIC, self.symmetric)
             for room in (50, 400, 3000):  # pivoting can outgrow the forecast
                 self.pc = PETSc.PC().create(self.rows.comm)
                 self.pc.setOptionsPrefix(PREFIX)
                 self.pc.setOperators(mat)
-                self.pc.setType("lu")
+                self.pc.setType("cholesky" if self.symmetric else "lu")  # its LDL' pivots, so it need not be definite
                 self.pc.setFactorSolverType("mumps")
                 self.pc.setFactorSetUpSolverType()
                 with destroying(self.pc.getFactorMatrix()) as factors:
@@ -50,6 +52,11 @@ class _Mumps:
         )
 
     def solve(self, F: Array, adjoint: bool = False) -> Array:
+        adjoint = adjoint and not self.symmetric
+        if F.ndim == 2 and F.shape[1] > 1 and not adjoint and (COMPLEX or F.dtype.kind != "c"):
+            with destroying(self.rows.native(F)) as sources, destroying(sources.duplicate()) as targets:
+                self.pc.matApply(sources, targets)
+                return targets.getDenseArray(readonly=True).copy()
         with (
             destroying(self.rows.native(np.zeros(len(F)))) as source,
             destroying(source.duplicate()) as target,

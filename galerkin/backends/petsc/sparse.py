@@ -91,7 +91,7 @@ class DistributedCsr(SparseMatrix):
         return RowImage(self.own.csr, X, weights, (self.off.csr, np.ascontiguousarray(ghosts)))
 
     def factorise(self, hermitian: bool = False) -> Inverse:
-        return factorise(self)
+        return factorise(self, hermitian)
 
     def native(self) -> Any:
         mat = self.to_mat()
