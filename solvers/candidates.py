@@ -125,6 +125,7 @@ class Traits:
             ("ilu", 100, "nothing cheaper suits it"),
         ]
         if not symmetric:
-            found.append(("classical+scaled", scalar * 30, "its rows may differ in scale"))
+            scaled = 12 if structure.is_unevenly_scaled(system) else 30
+            found.append(("classical+scaled", scalar * scaled, "its rows differ in scale"))
             found.append(("air", scalar * 30, "convection may dominate it"))
         return found

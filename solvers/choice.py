@@ -22,12 +22,12 @@ from galerkin.solvers.fill import Fill, forecast_fill
 from galerkin.solvers.method import Method
 from galerkin.solvers.options import Settings
 from galerkin.solvers.system import ExplicitSystem, System
-from galerkin.solvers.transforms import FixedUnknowns, Transformed
+from galerkin.solvers.transforms import FixedUnknowns, MatchedRows, Transform, Transformed
 
 # For each preconditioner and each entry of K: nanoseconds of set-up, and entries passed over in an iteration.
 _EFFORT = {
     "aggregation": (60, 4.5), "classical": (150, 6.5), "blocks": (300, 5), "air": (900, 8), "saddle": (130, 6),
-    "jacobi": (2, 1), "none": (2, 1), "gauss-seidel": (8, 2.5), "ilu": (3000, 60), "given": (0, 5),
+    "jacobi": (2, 1), "none": (2, 1), "gauss-seidel": (8, 2.5), "ilu": (6000, 60), "given": (0, 5),
     "hypre": (150, 6), "gamg": (250, 5), "block-jacobi": (30, 2.5), "schur": (200, 8), "options": (0, 5),
 }  # fmt: skip
 _ONE_LEVEL = {"jacobi", "gauss-seidel", "block-jacobi"}
@@ -127,13 +127,14 @@ class LocalChoice(Choice):
 
     def __init__(self, system: System, settings: Settings) -> None:
         super().__init__(system, settings)
-        self.elimination, self._loaded = None, system.compiled
+        self.transform: Transform | None = None
+        self._loaded = system.compiled
         self._workshop: Any = None
         if isinstance(system, ExplicitSystem) and not self.guided:
             small = system.shape[0] <= 1500 or is_narrow(system.csr, system.facts)
             self.obvious = small and settings.method in ("auto", "direct")
-            self.elimination = None if small else FixedUnknowns.of(system)
-        self.system: Any = self.elimination.inner if self.elimination else system
+            self.transform = None if small else FixedUnknowns.of(system) or MatchedRows.of(system)
+        self.system: Any = self.transform.inner if self.transform else system
         if self.obvious:
             self.pool = [Candidate("direct", "it is small, or has a narrow band")]
         else:
@@ -158,7 +159,7 @@ class LocalChoice(Choice):
                 self.obvious = False
                 self._offer(self.traits.iterative_candidates())
             raise
-        return Transformed(self.elimination, method) if self.elimination else method
+        return Transformed(self.transform, method) if self.transform else method
 
     def _direct(self, candidate: Candidate) -> Method:
         careful = candidate.name != "direct"

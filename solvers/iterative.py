@@ -57,7 +57,9 @@ class Workshop:
         if (projection := self.settings.deflation) is not None:
             scale = self.scale
             exact = self._on_reals(lambda r: projection(r, False) / scale)
-            M = preconditioners.deflated(self.system, M, exact, self._on_reals(lambda r: projection(r, True) / scale))
+            M = preconditioners.deflated(
+                self.system, M, exact, self._on_reals(lambda r: projection(r, True) / scale)
+            )
         # Without a coarse grid, a long plateau is normal.
         patience = (
             200 if kind in (*_COARSENERS, "blocks") else int(np.clip(4 * self.system.shape[0], 200, 4000))

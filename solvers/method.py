@@ -99,5 +99,5 @@ class Watch:
                 needed = self.best[-1] / max(rate, 1e-300)
                 if done >= self.patience and needed > 30 * done:
                     raise Abandoned(f"it stalled after {done} iterations")
-                self.goal.review(done, min(needed, 8.0 * done))  # a plateau often ends
+                self.goal.review(done, min(needed, (8 + done / 2) * done))  # an early plateau often ends
         return active

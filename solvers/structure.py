@@ -24,6 +24,13 @@ def is_scattered(csr: csr_array) -> bool:
     return csr.shape[0] > 50_000 and bool(np.mean(np.abs(rows - columns) > csr.shape[0] / 8) > 0.25)
 
 
+def is_unevenly_scaled(system: ExplicitSystem) -> bool:
+    """Say whether neighbouring rows typically differ several times over in size, as if each had its own unit."""
+    rows, columns, _ = _sample(system.csr)
+    jumps = np.abs(np.log10(system.row_scale[rows] / system.row_scale[columns]))
+    return len(rows) > 0 and bool(jumps.mean() > 0.7)
+
+
 def breadth_first(system: ExplicitSystem, size: int) -> Array:
     """Order a mesh so that neighbours are near in memory, with each node's `size` unknowns together."""
     csr, n = system.csr, system.shape[0]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.sparse.linalg import LinearOperator
 
 from galerkin.backends import Array, MatrixFree
@@ -134,6 +135,33 @@ class FixedUnknowns(Transform):
 
     def again(self, system: System) -> Transform | None:
         return FixedUnknowns.of(system)
+
+
+class MatchedRows(Transform):
+    """Reorders the equations so that each stands beside an unknown that it mostly determines."""
+
+    def __init__(self, system: ExplicitSystem, rows: Array) -> None:
+        self.rows, self.places, self.inner = rows, np.argsort(rows), ExplicitSystem(system.csr[rows])
+
+    @classmethod
+    def of(cls, system: System) -> "MatchedRows | None":
+        """Return an order that puts large entries on a diagonal that has zeros. A saddle point is left as it is."""
+        if not isinstance(system, ExplicitSystem) or system.symmetric or system.facts.diagonal.all():
+            return None
+        csr, facts = system.csr, system.facts
+        shares = np.abs(csr.data) / facts.magnitudes[entry_rows(csr)]
+        for least in (0.45, 0.1, 0.01) if np.mean(facts.diagonal == 0) > 0.6 else (0.45,):
+            large = sp.csr_array((shares >= least, csr.indices, csr.indptr), shape=csr.shape, copy=True)
+            large.eliminate_zeros()
+            if ((rows := maximum_bipartite_matching(large, perm_type="row")) >= 0).all():
+                return cls(system, rows)
+        return None
+
+    def around(self, r: Array, adjoint: bool, solve: Solve) -> Array:
+        return take_rows(solve(r), self.places) if adjoint else solve(take_rows(r, self.rows))
+
+    def again(self, system: System) -> Transform | None:
+        return MatchedRows(system, self.rows) if isinstance(system, ExplicitSystem) else None
 
 
 def _as_pairs(z: Array) -> Array:

@@ -1,3 +1,7 @@
 """The benchmark's suites. Each is a module with a `TITLE`, a `METHOD` and `run(bench)`, which yields `Row`s."""
 
-SUITES = ("solves",)
+SUITES = (
+    "solves",
+    "reuse",
+    "overheads",
+)

@@ -44,7 +44,9 @@ def test_both_surveys_agree_with_the_dense_matrix(seed):
     plain, compiled, dense = survey(A), survey(A, compiled=True), A.toarray()
     for name, value in dataclasses.asdict(plain).items():
         assert np.allclose(value, getattr(compiled, name), rtol=1e-3, atol=0), name
-    assert np.allclose([plain.diagonal, plain.sums, plain.peaks], [dense.diagonal(), dense.sum(1), dense.max(1)])
+    assert np.allclose(
+        [plain.diagonal, plain.sums, plain.peaks], [dense.diagonal(), dense.sum(1), dense.max(1)]
+    )
     assert (plain.asymmetry == 0) == np.array_equal(dense, dense.T)
 
 

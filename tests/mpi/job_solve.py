@@ -1,6 +1,5 @@
 """Run under mpiexec: `solve` and `Solver` on distributed Mats, against a serial direct solver."""
 
-import gc
 import sys
 
 import numpy as np
@@ -57,7 +56,10 @@ def the_contract_holds():
     check(-1e150 * P(30), f=np.full(900, 1e160), method="iterative")
     K = N2(30) + 1e-10 * sp.eye_array(900)
     check(K, f=K @ np.abs(gaussian(900)), method="iterative", tolerance=1e-4)
-    assert check(P(30) / 3, f=np.ones(900), method="iterative", rtol=0, tolerance=1e-15).accepted_by == "refinement"
+    assert (
+        check(P(30) / 3, f=np.ones(900), method="iterative", rtol=0, tolerance=1e-15).accepted_by
+        == "refinement"
+    )
     spread = Spread(900)
     with pytest.raises(gk.ConvergenceError, match="maxiter") as caught:
         gk.solve(spread.mat(P(30)), spread.vec(np.ones(900)), method="iterative", maxiter=1)
@@ -87,7 +89,9 @@ def null_spaces():
     for K, declared in ((N2(30) / 10, None), (D @ N2(30), None), (D @ N2(30) @ D, 1 / scale)):
         mat, x = spread.mat(K), K.T @ gaussian(900)
         if declared is not None:
-            mat.setNullSpace(PETSc.NullSpace().create(vectors=[spread.vec(declared / np.linalg.norm(declared))]))
+            mat.setNullSpace(
+                PETSc.NullSpace().create(vectors=[spread.vec(declared / np.linalg.norm(declared))])
+            )
         for method in ("direct", "iterative"):
             solution = gk.solve(mat, spread.vec(K @ x), method=method, rtol=1e-11)
             assert solution.singular and error(spread.whole(solution.x), x) < 1e-6
@@ -150,9 +154,9 @@ def nothing_is_left_behind():
     for _ in range(3):
         for method in ("direct", "iterative") * (50 if WORLD.size <= 2 else 1):
             gk.solve(mat, f, method=method).x.destroy()
-        gc.collect()
         sizes.append(psutil.Process().memory_info().rss)
-    assert sizes[2] - sizes[1] < 2e6 and mat.getRefCount() == 1
+    assert sizes[2] - sizes[1] < 2e6, sizes
+    assert mat.getRefCount() == 1, mat.getRefCount()
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ def error(x, exact):
 
 def reference(K, f):
     """SuperLU with partial pivoting, refined with residuals in long double."""
-    kind, long = (complex, np.clongdouble) if np.iscomplexobj(f) or K.dtype.kind == "c" else (float, np.longdouble)
+    kind, long = (
+        (complex, np.clongdouble) if np.iscomplexobj(f) or K.dtype.kind == "c" else (float, np.longdouble)
+    )
     K = sp.csr_array(K).astype(kind)
     scale = 1 / abs(K).max(axis=1).toarray()
     lu = splu(sp.csc_array(sp.diags_array(scale) @ K))

@@ -24,12 +24,17 @@ def check(K, method, most, **options):
         solution = solver.solve(F, adjoint=adjoint)
         assert error(solution, reference(matrix, F)) < 1e-6
         assert 0 < solution.iterations.max() <= most
-        assert np.allclose(solution.residual, np.linalg.norm(F - matrix @ solution.x, axis=0) / np.linalg.norm(F, axis=0), rtol=1e-3)
+        assert np.allclose(
+            solution.residual,
+            np.linalg.norm(F - matrix @ solution.x, axis=0) / np.linalg.norm(F, axis=0),
+            rtol=1e-3,
+        )
     return solution
 
 
 @pytest.mark.parametrize(
-    ("method", "most"), [("cg+aggregation", 14), ("cg+classical", 10), ("cg+gauss-seidel", 110), ("cg+jacobi", 250)]
+    ("method", "most"),
+    [("cg+aggregation", 14), ("cg+classical", 10), ("cg+gauss-seidel", 110), ("cg+jacobi", 250)],
 )
 def test_conjugate_gradients(method, most):
     assert check(P(60), method, most).method == method
@@ -37,7 +42,13 @@ def test_conjugate_gradients(method, most):
 
 @pytest.mark.parametrize(
     ("method", "most"),
-    [("gmres+classical", 14), ("gmres+aggregation", 30), ("gmres+air", 25), ("gmres+ilu", 10), ("gmres+gauss-seidel", 200)],
+    [
+        ("gmres+classical", 14),
+        ("gmres+aggregation", 30),
+        ("gmres+air", 25),
+        ("gmres+ilu", 10),
+        ("gmres+gauss-seidel", 200),
+    ],
 )
 def test_gmres(method, most):
     assert check(convection(60), method, most).method == method
@@ -54,6 +65,12 @@ def test_any_number_of_threads_converges_alike_and_repeats_its_bits(threads):
 def test_a_badly_numbered_mesh():
     order = np.random.default_rng(0).permutation(250**2)
     check(P(250)[order][:, order], "auto", 20)
+
+
+@pytest.mark.parametrize("shuffled", [10, 170**2])
+def test_equations_in_another_order_than_their_unknowns(shuffled):
+    order = np.r_[np.random.default_rng(0).permutation(shuffled), np.arange(shuffled, 170**2)]
+    check(P(170)[order], "multigrid", 20)
 
 
 def test_complex_matrices():
@@ -166,5 +183,9 @@ def test_no_badly_scaled_or_conditioned_system_gets_a_wrong_answer(seed):
     f, rtol = K @ rng.standard_normal(n) if seed % 3 else rng.standard_normal(n), 10.0 ** -rng.integers(4, 14)
     for method in ("direct", "iterative"):
         solution = gk.solve(K, f, rtol=rtol, method=method)
-        assert error(solution, reference(K, f)) <= (rtol if solution.accepted_by == "refinement" else rtol**0.5)
-        assert solution.accepted_by == "refinement" or np.linalg.norm(f - K @ solution.x) <= 1.01 * rtol * np.linalg.norm(f)
+        assert error(solution, reference(K, f)) <= (
+            rtol if solution.accepted_by == "refinement" else rtol**0.5
+        )
+        assert solution.accepted_by == "refinement" or np.linalg.norm(
+            f - K @ solution.x
+        ) <= 1.01 * rtol * np.linalg.norm(f)

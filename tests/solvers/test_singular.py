@@ -9,7 +9,9 @@ import galerkin as gk
 from tests.solvers.oracle import error
 from tests.systems import N2, N, P
 
-cases = pytest.mark.parametrize(("m", "method"), [(12, "auto"), (60, "auto"), (12, "iterative"), (180, "auto")])
+cases = pytest.mark.parametrize(
+    ("m", "method"), [(12, "auto"), (60, "auto"), (12, "iterative"), (180, "auto")]
+)
 
 
 def uniform(*shape):
@@ -68,7 +70,9 @@ def test_floating_components_beside_a_grounded_one(m):
 def test_the_generator_of_a_markov_chain(n, adjoint):
     rng = np.random.default_rng(1)
     targets = np.column_stack([(np.arange(n) + 1) % n, rng.integers(n, size=(n, 3))]).ravel()
-    chain = sp.csr_array((rng.dirichlet(np.ones(4), n).ravel(), (np.arange(n).repeat(4), targets)), shape=(n, n))
+    chain = sp.csr_array(
+        (rng.dirichlet(np.ones(4), n).ravel(), (np.arange(n).repeat(4), targets)), shape=(n, n)
+    )
     L = sp.eye_array(n) - chain
     L = L.T if adjoint else L
     x = L.T @ uniform(n)
@@ -81,7 +85,9 @@ def test_any_small_rank_deficient_matrix_gives_the_pseudoinverse_solution(seed):
     rng = np.random.default_rng(seed)
     n = int(rng.integers(8, 40))
     rank = n - int(rng.integers(1, 7))
-    left, right = rng.integers(-3, 4, (2, n, rank)) * (1 + 1j * rng.integers(2, size=(2, n, rank)) if seed % 5 == 0 else 1)
+    left, right = rng.integers(-3, 4, (2, n, rank)) * (
+        1 + 1j * rng.integers(2, size=(2, n, rank)) if seed % 5 == 0 else 1
+    )
     K = left @ (left if seed % 2 else right).conj().T / 7
     f = K @ rng.standard_normal(n)
     solution = gk.solve(K, f)

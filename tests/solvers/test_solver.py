@@ -32,7 +32,9 @@ def gaussian(*shape, seed=0):
 def setups(monkeypatch):
     """Collects the sizes of the multigrid levels that are built."""
     sizes, product = [], hierarchy.triple_product
-    monkeypatch.setattr(hierarchy, "triple_product", lambda R, A, P, limit: sizes.append(A.shape[0]) or product(R, A, P))
+    monkeypatch.setattr(
+        hierarchy, "triple_product", lambda R, A, P, limit: sizes.append(A.shape[0]) or product(R, A, P)
+    )
     return sizes
 
 
@@ -47,7 +49,9 @@ def test_adjoint_solves_and_the_inverse_reuse_the_set_up(setups):
 
 
 def test_the_inverse_serves_shift_invert():
-    values = eigsh(K, 1, sigma=0, OPinv=gk.Solver(K, rtol=1e-11).inverse(), tol=1e-10, return_eigenvectors=False)
+    values = eigsh(
+        K, 1, sigma=0, OPinv=gk.Solver(K, rtol=1e-11).inverse(), tol=1e-10, return_eigenvectors=False
+    )
     assert values[0] == pytest.approx(8 * np.sin(np.pi / (2 * M + 2)) ** 2, rel=1e-9)
 
 
@@ -119,7 +123,14 @@ def test_a_sequence_keeps_its_set_up(method, setups):
 
 def test_an_update_to_something_quite_different_is_rebuilt():
     solver, f = gk.Solver(K), gaussian(M * M)
-    for A in (K, finite_volumes(np.exp(3 * gaussian(M, M))), convection(M), -1e50 * K, K + 1j * sp.eye_array(M * M), K):
+    for A in (
+        K,
+        finite_volumes(np.exp(3 * gaussian(M, M))),
+        convection(M),
+        -1e50 * K,
+        K + 1j * sp.eye_array(M * M),
+        K,
+    ):
         solver.update(A)
         assert error(solver.solve(f), reference(A, f)) < 1e-6
     with pytest.raises(gk.InputError, match="shape"):
@@ -173,13 +184,17 @@ def python(code, **environment):
 
 
 def test_a_small_system_loads_neither_numba_nor_mpi():
-    code = "gk.solve(P(100), np.ones((10**4, 3))); assert not {'numba', 'petsc4py', 'mpi4py'} & set(sys.modules)"
+    code = (
+        "gk.solve(P(100), np.ones((10**4, 3))); assert not {'numba', 'petsc4py', 'mpi4py'} & set(sys.modules)"
+    )
     assert python(code).wait() == 0
 
 
 def test_four_processes_may_start_together_on_an_empty_kernel_cache(tmp_path):
     for _ in ("compiling", "loading what the others saved"):
-        solves = (f"gk.solve(P(20), np.ones((400, {columns})), method='cg+jacobi')" for columns in (1, 4, 16, 2))
+        solves = (
+            f"gk.solve(P(20), np.ones((400, {columns})), method='cg+jacobi')" for columns in (1, 4, 16, 2)
+        )
         jobs = [python(code, NUMBA_CACHE_DIR=str(tmp_path)) for code in solves]
         assert [job.wait() for job in jobs] == [0] * 4
     assert list(tmp_path.rglob("*.nbi"))

@@ -10,7 +10,9 @@ from tests.solvers.oracle import error, reference
 from tests.systems import N2, P, T
 
 both = pytest.mark.parametrize("method", ["direct", "iterative"])
-sizes = pytest.mark.parametrize("m", [20, 180])  # the automatic choice factorises one and iterates on the other
+sizes = pytest.mark.parametrize(
+    "m", [20, 180]
+)  # the automatic choice factorises one and iterates on the other
 
 
 def uniform(*shape):
@@ -62,7 +64,9 @@ def test_a_small_residual_hides_no_slow_mode_of_a_tiny_shift(m, method):
 
 @both
 @pytest.mark.parametrize("K", [T(10), P(180)])
-@pytest.mark.parametrize(("a", "b"), [(1e150, 1), (1e-150, 1), (1, 1e170), (1, 1e-170), (-1e300, 1e300), (-1, 1)])
+@pytest.mark.parametrize(
+    ("a", "b"), [(1e150, 1), (1e-150, 1), (1, 1e170), (1, 1e-170), (-1e300, 1e300), (-1, 1)]
+)
 def test_extreme_scales(K, a, b, method):
     f = uniform(K.shape[0])
     solution = gk.solve(a * K, b * f, method=method, x0=np.full(len(f), b / a))

@@ -32,7 +32,9 @@ class _Mumps:
                 self.pc = PETSc.PC().create(self.rows.comm)
                 self.pc.setOptionsPrefix(PREFIX)
                 self.pc.setOperators(mat)
-                self.pc.setType("cholesky" if self.symmetric else "lu")  # its LDL' pivots, so it need not be definite
+                self.pc.setType(
+                    "cholesky" if self.symmetric else "lu"
+                )  # its LDL' pivots, so it need not be definite
                 self.pc.setFactorSolverType("mumps")
                 self.pc.setFactorSetUpSolverType()
                 with destroying(self.pc.getFactorMatrix()) as factors:

@@ -9,7 +9,7 @@ import numpy as np
 from petsc4py import PETSc
 
 from galerkin.backends.layout import Array
-from galerkin.backends.petsc.objects import OPTIONS, by_columns, destroying
+from galerkin.backends.petsc.objects import OPTIONS, by_columns, csr_arrays, destroying
 from galerkin.backends.petsc.shell import ShellMatrix
 from galerkin.backends.petsc.sparse import DistributedCsr
 from galerkin.errors import InputError
@@ -84,9 +84,12 @@ def _operator(matrix: Any, block_size: int, modes: Array | None) -> Any:
     """Return a reference to a Mat with these entries. The user's own serves unless it would have to be changed."""
     if isinstance(matrix, ShellMatrix) or (matrix.source is not None and block_size == 1 and modes is None):
         return copy.copy(matrix.source)
-    if not isinstance(matrix, DistributedCsr):
-        matrix = DistributedCsr.from_rows(matrix.local_rows(), matrix.rows, matrix.rows)
-    mat = matrix.to_mat(block_size)
+    if isinstance(matrix, DistributedCsr):
+        mat = matrix.to_mat(block_size)
+    else:
+        mat = PETSc.Mat().createAIJ(
+            matrix.shape, block_size, csr=csr_arrays(matrix.csr), comm=PETSc.COMM_SELF
+        )
     if modes is not None:
         values, turn = np.linalg.eigh(matrix.rows.inner(modes, modes))
         kept = values > 1e-12 * values[-1]
@@ -148,7 +151,10 @@ class Ksp:
             return reasons.ITERATING if going_on(norm / first[0]) else reasons.CONVERGED_RTOL
 
         self.ksp.setConvergenceTest(test)
-        x = self._apply(self.ksp.solve, self.ksp.solveTranspose, f, adjoint)
+        try:
+            x = self._apply(self.ksp.solve, self.ksp.solveTranspose, f, adjoint)
+        finally:
+            self.ksp.setConvergenceTest(None)  # it refers to the caller, who refers to us
         reason = self.ksp.getConvergedReason()
         return x, "" if reason == reasons.DIVERGED_MAX_IT else _REASONS.get(reason, "")
 
