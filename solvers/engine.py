@@ -102,12 +102,16 @@ class Engine:
                 raise Exhausted
             announce(f"Setting up {candidate.name}")
             try:
-                method = self.choice.build(candidate)
+                method = self.build(candidate)
             except (Abandoned, SingularError, MemoryError) as failure:
                 self._give_up(candidate.name, failure, direct=not candidate.iterations)
             else:
                 self.method = Transformed(self._reduction, method) if self._reduction else method
         return self.method
+
+    def build(self, candidate: Candidate) -> Method:
+        """Set a candidate up. A forecast times this, and may put a cheaper one in its place."""
+        return self.choice.build(candidate)
 
     def settle(self, block: Block, columns: int, adjoint: bool) -> None:
         """Solve a block, which is the first of `columns` still to do, by as many methods as it takes."""

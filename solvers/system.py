@@ -165,7 +165,7 @@ class StoredSystem(System):
         """Return a system of this kind for another matrix on the same back end."""
 
     @abstractmethod
-    def _with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
+    def with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
         """Return this process's rows of a matrix, and the rows of x that their columns stand for."""
 
     def plus(self, entries: sp.csr_array) -> "StoredSystem":
@@ -206,14 +206,14 @@ class StoredSystem(System):
         return self.like(self.matrix.adjoint(), self.iteration and self.iteration.adjoint(), self.scale)
 
     def exact_residual(self, f: Array, x: Array) -> Array:
-        rows, reached = self._with_neighbours(self.iteration or self.matrix, x)
+        rows, reached = self.with_neighbours(self.iteration or self.matrix, x)
         if self.iteration is None:
             return compensated_residual(rows, f, reached)
         halves = sp.hstack([sp.eye_array(len(x), format="csr"), -rows], format="csr")
         return compensated_residual(self.scale * halves, f, np.vstack([x, reached]))
 
     def rounding(self, x: Array) -> Array:
-        rows, reached = self._with_neighbours(self.matrix, np.abs(x))
+        rows, reached = self.with_neighbours(self.matrix, np.abs(x))
         return ROUNDING * self.rows.norms(self.row_scale[:, None] * (abs(rows) @ reached))
 
     def normalised(self) -> "StoredSystem":
@@ -248,7 +248,7 @@ class ExplicitSystem(StoredSystem):
     def like(self, matrix: Any, iteration: Any = None, scale: float = 1.0) -> "ExplicitSystem":
         return ExplicitSystem(matrix, iteration, scale)
 
-    def _with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
+    def with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
         return matrix.csr, x
 
     @cached_property

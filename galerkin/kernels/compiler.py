@@ -11,6 +11,7 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
+from galerkin.kernels.clock import paused
 from galerkin.progress import announce
 
 Array = NDArray[Any]
@@ -42,7 +43,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def compile_locked(signature: Any) -> Any:
         # Two processes that save different signatures at once can leave one's index naming the other's code.
-        with global_compiler_lock, FileLock(lock), event.install_listener("numba:compile", _Announcer()):
+        announcing = event.install_listener("numba:compile", _Announcer())
+        with global_compiler_lock, paused(), FileLock(lock), announcing:
             return compile_unlocked(signature)
 
     dispatcher.compile = compile_locked

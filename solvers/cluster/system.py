@@ -42,7 +42,7 @@ class DistributedSystem(StoredSystem):
     def like(self, matrix: Any, iteration: Any = None, scale: float = 1.0) -> "DistributedSystem":
         return DistributedSystem(matrix, iteration, scale)
 
-    def _with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
+    def with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
         return sp.hstack([matrix.own.csr, matrix.off.csr], format="csr"), np.vstack([x, matrix.halo.fetch(x)])
 
 
