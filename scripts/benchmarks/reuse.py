@@ -12,7 +12,7 @@ from benchmarks import families, peers
 from benchmarks.harness import Bench, Row, Run, fastest, load_rows
 
 TITLE = "Recycling and sequences"
-METHOD = """All on lognormal at rtol 1e-8, set-up included. The 256 sources are Gaussian bumps as wide as the cube,
+METHOD = """All on lognormal at rtol 1e-8, set-up included. The 256 sources are Gaussian bumps exp(−25r²) in the unit cube,
 at random places along a line, and have rank under 20 at that tolerance. The peer is the best one for a single
 column; solving each, it is timed on four columns and scaled. The sequence is twenty matrices with
 coefficients c·exp(0.02·j·h), h a fixed Gaussian field, and one right-hand side; there the peer starts from
@@ -25,8 +25,8 @@ def sources(rows: int, first: int, last: int, count: int) -> peers.Array:
     side = round(rows ** (1 / 3))
     x, y, z = (index / side for index in np.unravel_index(np.arange(first, last), (side,) * 3))
     bumps = np.subtract.outer(x, np.random.default_rng(0).random(256)[:count])
-    np.exp(np.multiply(np.square(bumps, out=bumps), -8, out=bumps), out=bumps)
-    bumps *= np.exp(-8 * ((y - 0.5) ** 2 + (z - 0.5) ** 2))[:, None]
+    np.exp(np.multiply(np.square(bumps, out=bumps), -25, out=bumps), out=bumps)
+    bumps *= np.exp(-25 * ((y - 0.5) ** 2 + (z - 0.5) ** 2))[:, None]
     return bumps
 
 

@@ -103,7 +103,7 @@ def _operator(matrix: Any, block_size: int, modes: Array | None) -> Any:
 
 
 class Ksp:
-    """A KSP that is set up, unless `failure` says why not. It is freed at the next `Layout.tidy` after it is dropped."""
+    """A KSP that is set up, unless `failure` says why not. Once dropped, the next `Layout.tidy` frees it."""
 
     def __init__(
         self, matrix: Any, krylov: str, kind: str, block_size: int, modes: Array | None, symmetric: bool
