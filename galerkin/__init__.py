@@ -30,10 +30,12 @@ _HOMES = {
     "write_matrix": "formats",
     "write_vectors": "formats",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "markov"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "markov":
+        return import_module("galerkin.markov")
     if name not in _HOMES:
         raise AttributeError(f"module 'galerkin' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"galerkin.{_HOMES[name]}"), name)
