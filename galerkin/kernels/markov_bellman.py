@@ -68,7 +68,9 @@ def follow(
 
 
 @kernel
-def copy_rows(start: int, stop: int, P: Rows, chosen: Array, starts: Array, columns: Array, data: Array) -> None:
+def copy_rows(
+    start: int, stop: int, P: Rows, chosen: Array, starts: Array, columns: Array, data: Array
+) -> None:
     """Copy the chosen rows into a matrix whose `starts` are already known."""
     for row in range(start, stop):
         target = np.uint64(starts[row])

@@ -39,7 +39,9 @@ def running_sums(starts: Array, values: Array, sums: Array) -> None:
             sums[k] = total
 
 
-def pick(starts: Array, columns: Array, sums: Array, rows: Array, draws: Array, entries: Array, restart: int) -> None:
+def pick(
+    starts: Array, columns: Array, sums: Array, rows: Array, draws: Array, entries: Array, restart: int
+) -> None:
     """Write the first entry of each row whose partial sum exceeds the draw, or -1 if none does.
 
     With `restart` ≥ 0 the steps are chained: each writes the next one's row, which is `restart` after a -1.

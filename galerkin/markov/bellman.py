@@ -74,7 +74,15 @@ class Bellman:
         # The stored rows miss 1 by `defect`. The bound holds whether or not they are divided by their sums.
         noise = UNIT_ROUNDOFF * ((self.longest + 3) * size + 10 * change)
         noise += model.P.defect * (size + change / self.margin)
-        return Step(result, pairs, low, high, shift, alpha * (high - low) / 2 / (1 - alpha), 1.01 * noise / self.margin)
+        return Step(
+            result,
+            pairs,
+            low,
+            high,
+            shift,
+            alpha * (high - low) / 2 / (1 - alpha),
+            1.01 * noise / self.margin,
+        )
 
     def chain_of(self, pairs: Array) -> csr_array:
         """Return the transition matrix of the policy that picks these pairs."""
@@ -89,10 +97,14 @@ class Bellman:
         np.cumsum(self.lengths.take(pairs), out=starts[1:])
         columns, data = np.empty(starts[-1], np.int32), np.empty(starts[-1])
         chosen = pairs.astype(np.uint32, copy=False)
-        over_rows(copy_rows, split_evenly(len(pairs), len(data)), rows_of(self.csr), chosen, starts, columns, data)
+        over_rows(
+            copy_rows, split_evenly(len(pairs), len(data)), rows_of(self.csr), chosen, starts, columns, data
+        )
         return csr_array((data, columns, starts), shape=(len(pairs), len(pairs)))
 
-    def follow(self, P: csr_array, rewards: Array, values: Array, limit: int, span: float) -> tuple[Array, int]:
+    def follow(
+        self, P: csr_array, rewards: Array, values: Array, limit: int, span: float
+    ) -> tuple[Array, int]:
         """Apply one policy's operator `limit` times, or until the change spans at most `span`.
 
         Returns the values and the number of sweeps. The given values may be overwritten.

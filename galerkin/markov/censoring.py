@@ -14,7 +14,7 @@ from galerkin.backends import Array
 from galerkin.backends.csr import scale_entries
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import ConvergenceError, SingularError
-from galerkin.markov.classes import generator, moves, sources
+from galerkin.markov.graphs import generator, moves, sources
 from galerkin.progress import announce
 
 SMALL = 400  # so few states are all reduced, whatever fills in
@@ -140,6 +140,9 @@ def _pinned(K: csr_array, guess: Array, labels: Array) -> Array:
     # A unit of residual at a state moves the flows by the expected number of jumps from there to the pin.
     delays = solver.solve(np.ones(len(inflow)), adjoint=True, rtol=1e-3).x
     doubts = np.abs(delays) * (np.abs(inflow - K @ flows[free]) + 4 * UNIT_ROUNDOFF * flows[free])
-    if delays.min() <= 0 or (np.bincount(labels[free], doubts) > _ACCURACY * np.bincount(labels, flows)).any():
+    if (
+        delays.min() <= 0
+        or (np.bincount(labels[free], doubts) > _ACCURACY * np.bincount(labels, flows)).any()
+    ):
         raise SingularError("rounding decides the stationary law.")
     return _normalised(flows, labels)

@@ -97,7 +97,9 @@ def probabilities(value: Any, name: str = NAME) -> csr_array:
     return csr
 
 
-def chain(value: Any, name: str = NAME, *, leaky: bool = False, ends: Any = None, remedy: str = "") -> Stochastic:
+def chain(
+    value: Any, name: str = NAME, *, leaky: bool = False, ends: Any = None, remedy: str = ""
+) -> Stochastic:
     """Check the square matrix of a chain. The states in `ends` get empty rows, whatever they held."""
     csr = probabilities(value, name)
     n = csr.shape[0]
@@ -155,7 +157,9 @@ def state_set(value: Any, size: int, name: str) -> Array:
         return vector(array, size, name) != 0
     numbers = whole_numbers(value, name, size)
     if len(numbers) == size > 2 and numbers.max() <= 1:
-        raise InputError(f"{name} looks like a mask of zeros and ones: give booleans, or the states' numbers.")
+        raise InputError(
+            f"{name} looks like a mask of zeros and ones: give booleans, or the states' numbers."
+        )
     mask = np.zeros(size, bool)
     mask[numbers] = True
     return mask
@@ -169,7 +173,9 @@ def law(value: Any, size: int, name: str = "start") -> Array:
         return np.bincount(whole_numbers(value, name, size), minlength=size).astype(float)
     shares = vector(value, size, name)
     if shares.min() < 0 or not shares.any():
-        raise InputError(f"{name} must be a state's number, or chances that are not negative and not all zero.")
+        raise InputError(
+            f"{name} must be a state's number, or chances that are not negative and not all zero."
+        )
     shares = shares / shares.max()
     return shares / shares.sum()
 

@@ -12,7 +12,7 @@ from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import InputError
 from galerkin.markov.censoring import heaviest
 from galerkin.markov.checks import Stochastic, chain, state_set, vector
-from galerkin.markov.classes import components, generator, leading_to
+from galerkin.markov.graphs import components, generator, leading_to
 from galerkin.markov.laws import laws_side_by_side
 from galerkin.markov.mdp import MDP
 
@@ -105,7 +105,9 @@ def average_reward(P: Any, rewards: Any) -> AverageReward:
         if closed.sum() == 1:
             gain[:] = gain[recurrent][0]
         else:
-            passing, error = _until_leaving(checked, ~recurrent, checked.csr @ gain, checked.csr @ np.abs(gain))
+            passing, error = _until_leaving(
+                checked, ~recurrent, checked.csr @ gain, checked.csr @ np.abs(gain)
+            )
             gain, bound = gain + passing, bound + error
         rest = (g - gain + checked.csr @ bias)[~recurrent]
         bias[~recurrent] = solve(K[~recurrent][:, ~recurrent], rest, rtol=RTOL).x
@@ -127,5 +129,9 @@ def _until_leaving(P: Stochastic, inside: Array, g: Array, sizes: Array | None =
     values[inside] = solution.x[:, 0]
     # Forming K and g rounded each row by at most this share. K⁻¹·diagonal is the expected number of jumps.
     drift = 2 * UNIT_ROUNDOFF * (np.diff(P.csr.indptr).max() + 5) * (solution.x[:, 1].max() + errors.flat[-1])
-    size = np.abs(values).max() + errors.flat[0] + ((np.abs(g) if sizes is None else sizes)[inside] / diagonal).max()
+    size = (
+        np.abs(values).max()
+        + errors.flat[0]
+        + ((np.abs(g) if sizes is None else sizes)[inside] / diagonal).max()
+    )
     return values, float(errors.flat[0] + drift * size / (1 - drift)) if drift < 1 else np.inf

@@ -46,9 +46,11 @@ class _Evaluator:
         self.bellman, self.method = bellman, method
         self.width = bellman.csr.shape[0] / bellman.csr.shape[1]
         self.solver: Solver | None = None
-        self.solve_cost = 1000.0 if bellman.compiled else 150.0
+        self.solve_cost = 2000.0 if bellman.compiled else 150.0
         self.sweeps = self.solves = 0
-        self.history: list[tuple[float, float]] = []  # since the last solve: work so far, and the span reached
+        self.history: list[
+            tuple[float, float]
+        ] = []  # since the last solve: work so far, and the span reached
         self.work = 0.0
         self.pairs: Any = None
 
@@ -66,7 +68,9 @@ class _Evaluator:
             return values + self._correction(self.P, step.values - values - (step.low + step.high) / 2, goal)
         greedy_cost = self.width + 4
         limit, enough = (4, goal / 2) if settled else (2, max(goal / 2, span / 20))
-        result, sweeps = self.bellman.follow(self.P, self.rewards, step.values, int(limit * greedy_cost), enough)
+        result, sweeps = self.bellman.follow(
+            self.P, self.rewards, step.values, int(limit * greedy_cost), enough
+        )
         self.sweeps, self.work = self.sweeps + sweeps, self.work + sweeps + greedy_cost
         return result
 
@@ -77,7 +81,7 @@ class _Evaluator:
         (then, before), (now, span) = self.history[-2 if settled else -1 - _WINDOW], self.history[-1]
         rate = math.log(before / span) / (now - then)
         slow = rate * self.solve_cost < math.log(span / goal)
-        return slow and (settled or now >= 0.4 * self.solve_cost)
+        return slow and (settled or now >= (0.3 if self.solves else 0.8) * self.solve_cost)
 
     def _correction(self, P: csr_array, residual: Array, goal: float) -> Array:
         """Solve for the change in the values, which is a warm start; each solve more exactly than the last."""
@@ -86,13 +90,15 @@ class _Evaluator:
             self.solver = Solver(equation, recycle=False)
         else:
             self.solver.update(equation)
-        rtol = 1e-10 if self.method == "policy-iteration" or self.width == 1 else 0.1 ** min(4 + self.solves, 10)
+        rtol = (
+            1e-10 if self.method == "policy-iteration" or self.width == 1 else 0.1 ** min(4 + self.solves, 10)
+        )
         try:
             solution = self.solver.solve(residual, rtol=rtol, atol=goal / 4)
         except ConvergenceError as error:  # the next greedy step judges the values, whatever they are
             solution = error.solution
         if solution.iterations:
-            self.solve_cost = 200.0 + 20 * solution.iterations
+            self.solve_cost = min(200.0 + 30 * solution.iterations, 3000.0)
         self.solves, self.work, self.history = self.solves + 1, 0.0, []
         return solution.x
 
@@ -110,10 +116,16 @@ def iterate(bellman: Bellman, method: str, tol: float | None, maxiter: int | Non
             failure = None if tol is None else _too_fine(tol, alpha, 2.2 * step.rounding)
             break
         best, waited = (step.error_bound, 0) if step.error_bound < 0.99 * best else (best, waited + 1)
-        if step.truncation <= 20 * step.rounding and waited > (20 if evaluator.solves else 20 + 1 / (1 - alpha)):
+        if step.truncation <= 20 * step.rounding and waited > (
+            20 if evaluator.solves else 20 + 1 / (1 - alpha)
+        ):
             failure = None if tol is None else _too_fine(tol, alpha, 1.1 * step.error_bound)
             break
-        if iterations == maxiter or evaluator.solves > 1000 + len(values) or not math.isfinite(step.error_bound):
+        if (
+            iterations == maxiter
+            or evaluator.solves > 1000 + len(values)
+            or not math.isfinite(step.error_bound)
+        ):
             failure = f"after {iterations} iterations the error bound is still {step.error_bound:.3g}."
             break
         announce(f"Improving the policy: the error is at most {step.error_bound:.0e}")

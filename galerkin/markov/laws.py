@@ -10,7 +10,7 @@ from galerkin.backends import Array
 from galerkin.errors import InputError
 from galerkin.markov.censoring import class_laws
 from galerkin.markov.checks import Stochastic, chain, law, number
-from galerkin.markov.classes import components, generator, reached_from
+from galerkin.markov.graphs import components, generator, reached_from
 
 FLOOR = 1e-200  # added to every state that is visited, so that underflow drops none from a weighted norm
 

@@ -38,7 +38,9 @@ class Pairs:
         pairs = np.flatnonzero((offered == actions[states]) & (self.rewards > -np.inf))
         if len(pairs) < n:
             state = np.setdiff1d(np.arange(n), states[pairs])[0]
-            raise InputError(f"the policy takes action {actions[state]} in state {state}, where it is not allowed.")
+            raise InputError(
+                f"the policy takes action {actions[state]} in state {state}, where it is not allowed."
+            )
         return pairs
 
 
@@ -55,7 +57,9 @@ def arrange(P: Any, payoffs: Any, sign: int, layout: str | None, states: Any, ac
         rewards = _table(payoffs, csr, layout, name)
         first = np.arange(0, n * width + 1, width)
     else:
-        csr, rewards, first, actions = _listed(probabilities(P), _extended(payoffs, name), states, actions, name)
+        csr, rewards, first, actions = _listed(
+            probabilities(P), _extended(payoffs, name), states, actions, name
+        )
     rewards = sign * rewards
 
     def describe(pair: int) -> str:
@@ -90,7 +94,9 @@ def _by_pairs(P: Any, layout: str | None, name: str, read: Any = probabilities) 
         blocks = [read(block, f"{name} of action {a}") for a, block in enumerate(P)]
         n = blocks[0].shape[1]
         if layout == "state-action" or any(block.shape != (n, n) for block in blocks):
-            raise InputError(f"as a list, {name} must hold one square matrix for each action, all of one size.")
+            raise InputError(
+                f"as a list, {name} must hold one square matrix for each action, all of one size."
+            )
         P, layout = sp.vstack(blocks), "action-state"
     elif not sp.issparse(P) and not isinstance(P, str) and (P := real(P, name)).ndim == 3:
         fits = [option for option, size in zip(LAYOUTS, P.shape, strict=False) if size == P.shape[2]]

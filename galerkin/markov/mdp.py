@@ -47,7 +47,10 @@ class MDPSolution:
                 ("Values", f"from {self.values.min():.8g} to {self.values.max():.8g}"),
                 ("Error of any value", at_most(self.absolute_error_bound)),
                 ("Loss of the policy", at_most(self.policy_loss_bound)),
-                ("Work", f"greedy steps {self.iterations:,}, sweeps {self.sweeps:,}, linear solves {self.solves}"),
+                (
+                    "Work",
+                    f"greedy steps {self.iterations:,}, sweeps {self.sweeps:,}, linear solves {self.solves}",
+                ),
             ],
         )
 
