@@ -208,9 +208,9 @@ class StoredSystem(System):
     def exact_residual(self, f: Array, x: Array) -> Array:
         rows, reached = self.with_neighbours(self.iteration or self.matrix, x)
         if self.iteration is None:
-            return compensated_residual(rows, f, reached)
+            return compensated_residual(rows, f, reached, compiled=self.compiled)
         halves = sp.hstack([sp.eye_array(len(x), format="csr"), -rows], format="csr")
-        return compensated_residual(self.scale * halves, f, np.vstack([x, reached]))
+        return compensated_residual(self.scale * halves, f, np.vstack([x, reached]), compiled=self.compiled)
 
     def rounding(self, x: Array) -> Array:
         rows, reached = self.with_neighbours(self.matrix, np.abs(x))

@@ -5,6 +5,7 @@ from scipy.sparse import csr_array
 
 from galerkin.backends.layout import Array
 from galerkin.backends.survey import reduce_rows
+from galerkin.kernels.blocks import WIDEST, as_block, new_block, tag
 from galerkin.kernels.threads import over_rows, split_rows
 
 _CHUNK = 20_000  # products at a time, so that the temporaries stay in cache
@@ -39,8 +40,26 @@ def _row_sums(values: Array, x: Array, starts: Array) -> tuple[Array, Array]:
     return reduce_rows(np.add, leading, starts), reduce_rows(np.add, (products - leading) + errors, starts)
 
 
-def compensated_residual(csr: csr_array, f: Array, x: Array) -> Array:
-    """Return f − Kx for columns f and x, as if in twice the precision. Entries must be under 1e300."""
+def _by_kernel(csr: csr_array, f: Array, x: Array) -> Array:
+    from galerkin.kernels.certificates import compensated
+    from galerkin.kernels.compiler import frozen, rows_of
+
+    count = f.shape[1]
+    if count > WIDEST:
+        parts = (slice(first, first + WIDEST) for first in range(0, count, WIDEST))
+        return np.hstack([_by_kernel(csr, f[:, part], x[:, part]) for part in parts])
+    f, x = frozen(as_block(f)), frozen(as_block(x))
+    r = new_block(*f.shape)
+    over_rows(compensated, split_rows(csr.indptr, 4 * f.shape[1]), rows_of(csr), f, x, r, tag(r))
+    return r[:, :count]
+
+
+def compensated_residual(csr: csr_array, f: Array, x: Array, *, compiled: bool = False) -> Array:
+    """Return f − Kx for columns f and x, as if in twice the precision. Entries must be under 1e300.
+
+    With m entries in a row and u = 2⁻⁵³, its error is under 3u|f − Kx| + 256(m + 2)²u²|K||x|, but for
+    underflow. `compiled` allows a threaded kernel, and so loads Numba.
+    """
     if csr.dtype.kind == "c":
         pair = csr_array(
             (
@@ -56,7 +75,13 @@ def compensated_residual(csr: csr_array, f: Array, x: Array) -> Array:
         )
         return real + 1j * imaginary
     if f.dtype.kind == "c" or x.dtype.kind == "c":
-        return compensated_residual(csr, f.real, x.real) + 1j * compensated_residual(csr, f.imag, x.imag)
+        real, imaginary = (
+            compensated_residual(csr, *parts, compiled=compiled)
+            for parts in ((f.real, x.real), (f.imag, x.imag))
+        )
+        return real + 1j * imaginary
+    if compiled:
+        return _by_kernel(csr, f, x)
     residual = np.empty(f.shape)
     step = max(1, _CHUNK * len(f) // max(csr.nnz * f.shape[1], 1))
 
