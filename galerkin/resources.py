@@ -27,7 +27,8 @@ def _cgroup_files(controller: str, name: str) -> Iterator[list[str]]:
 
 
 @cache
-def _core_quota() -> float:
+def core_quota() -> float:
+    """Return the cores' worth of time that the cgroup allows all its processes together."""
     version2 = [(quota, period) for quota, period in _cgroup_files("", "cpu.max")]
     version1 = zip(
         (quota for (quota,) in _cgroup_files("cpu", "cpu.cfs_quota_us")),
@@ -50,7 +51,7 @@ def available_cores() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
     if asked.isdigit():
         cores = min(cores, int(asked))
-    return max(1, int(min(cores, _core_quota())))
+    return max(1, int(min(cores, core_quota())))
 
 
 def available_memory() -> int:

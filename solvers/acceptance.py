@@ -22,7 +22,7 @@ from galerkin.solvers.system import ROUNDING
 Review = Callable[[int, float], None]
 
 _MARGIN = 8  # an estimate from two probes is this many times too low about once in 64
-_UNLIMITED = 2**62
+_UNLIMITED = 2**60
 
 
 class Unverifiable(Abandoned):
@@ -58,7 +58,7 @@ class Block:
         self.plain, self.scaled = self.tau * self.given.plain, self.tau * self.given.scaled
         if self.riders:
             self.plain[self.riders], self.scaled[self.riders] = self.probes.targets()
-        self.limit = np.where(self.own, min(maxiter or _UNLIMITED, _UNLIMITED), _UNLIMITED)
+        self.limit = np.full(len(self.own), min(maxiter or _UNLIMITED, _UNLIMITED))
         self.accepted = self.given.plain == 0
         self.estimate[self.accepted] = 0
 
@@ -77,7 +77,12 @@ class Block:
         """Improve and judge until every column is accepted or out of iterations. Otherwise raise `Abandoned`."""
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             self._iterate(method, review, adjoint)
-            if self.riders and self.probes.wanted:
+            if self.probes.wanted and self.riders and (self.iterations >= self.limit)[self.riders].any():
+                if not (self.own & ~self.accepted & (self._shortfall() <= 1)).any():
+                    return
+                self.limit[self.riders] = _UNLIMITED  # some column only waits to be judged
+                self._iterate(method, review, adjoint)
+            if self.probes.wanted and self.riders:
                 raise Unverifiable(
                     "it could not solve for a random right-hand side, so its errors cannot be judged"
                 )

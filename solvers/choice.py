@@ -52,6 +52,7 @@ class Choice:
         self.system, self.settings = system, settings
         self.guided = settings.preconditioner is not None or settings.deflation is not None
         self.pool: list[Candidate] = []
+        self.lessons: dict[str, float] = {}  # the iterations that candidates turned out to need
 
     def _offer(self, candidates: Iterable[Candidate]) -> None:
         """Fill the pool with the candidates that `method` allows. One that is asked for is tried, however hopeless."""
@@ -102,11 +103,21 @@ class Choice:
     def learn(self, candidate: Candidate, iterations: float) -> None:
         """Take in that a candidate needs more iterations than expected. Its relatives will be slow too."""
         factor, candidate.iterations = iterations / candidate.iterations, iterations
+        self.lessons[candidate.name] = iterations
         for other in self.pool:
-            if other.iterations and not other.deferred:
+            if other.iterations and not other.deferred and other is not candidate:
                 kinds = {candidate.preconditioner, other.preconditioner}
                 same = other.name.partition("+")[2] == candidate.name.partition("+")[2] or kinds <= _ONE_LEVEL
                 other.iterations *= factor if same else factor**0.5 if kinds <= MULTIGRID else 1
+                if candidate.preconditioner in MULTIGRID and other.preconditioner in _ONE_LEVEL:
+                    other.iterations = max(other.iterations, 2 * iterations)
+
+    def inherit(self, earlier: "Choice") -> None:
+        """Expect what was slow on a nearby matrix to be slow on this one."""
+        for name, iterations in earlier.lessons.items():
+            for candidate in self.pool:
+                if candidate.name == name and iterations > candidate.iterations:
+                    self.learn(candidate, iterations)
 
     def build(self, candidate: Candidate) -> Method:
         """Take a candidate out of the pool and set it up."""

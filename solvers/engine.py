@@ -169,6 +169,8 @@ class Engine:
         self.method, self.failure = None, failure.with_traceback(None)
         if self.candidate and (iterations := getattr(failure, "iterations", None)):
             self.choice.pool.append(replace(self.candidate, iterations=iterations, deferred=True))
+        elif self.candidate and not direct:
+            self.choice.lessons[self.candidate.name] = 10 * self.candidate.iterations
         if not isinstance(failure, MemoryError):
             self._search(factorise=direct)
         if direct and isinstance(failure, SingularError):
@@ -239,6 +241,8 @@ class Engine:
         new = Engine(system, settings)
         if not (self.method and self.candidate) or self.null or new.null or new.choice.guided:
             return new
+        if system.symmetric == self.system.symmetric:
+            new.choice.inherit(self.choice)
         for adjoint, probes in self._probes.items():
             if not self.method.direct and probes.sharp == system.symmetric:
                 new.probes(adjoint).guess = probes.solutions

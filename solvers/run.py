@@ -111,7 +111,7 @@ class Run:
         probes, method = self.engine.probes(self.adjoint), self.engine.method
         if probes.wanted and method and not method.direct and count + COUNT > width_for(max(count, 2)):
             block = Block(probes, np.empty((len(self.X), 0), probes.system.dtype), ride=True)
-            block.aim(np.empty(0), None, 1.0)
+            block.aim(np.empty(0), self.tolerances.maxiter, 1.0)
             block.start_from(None)
             with suppress(Exhausted):
                 self.engine.settle(block, remaining, self.adjoint)

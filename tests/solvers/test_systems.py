@@ -229,6 +229,13 @@ def test_too_few_iterations_name_the_columns_and_keep_the_others():
     assert error(best.x[:, ::2], X[:, ::2]) < 1e-10 and error(best.x[:, 1], X[:, 1]) < 0.5
 
 
+def test_maxiter_holds_back_the_probes_only_while_no_column_needs_them():
+    mode = np.kron(*[np.sin(np.pi * np.arange(1, 41) / 41)] * 2)
+    with pytest.raises(gk.ConvergenceError, match="column 1 ") as caught:
+        gk.solve(P(40), np.column_stack([mode, uniform(1600)]), method="cg+jacobi", maxiter=25, rtol=1e-5)
+    assert caught.value.solution.converged.tolist() == [True, False]
+
+
 def with_entry(K, value):
     K = K.copy()
     K[3, 4] = value
