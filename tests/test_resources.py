@@ -40,7 +40,7 @@ def test_the_limits_of_any_enclosing_cgroup_hold(groups, files, tmp_path, monkey
         "Path",
         lambda first, *rest: Path(f"{tmp_path}{first}" if first[:4] in ("/pro", "/sys") else first, *rest),
     )
-    assert int(resources._core_quota.__wrapped__()) == 1
+    assert int(resources.core_quota.__wrapped__()) == 1
     assert resources._memory_limit.__wrapped__() == 9e9
 
 

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from galerkin.cli.output import showing_progress
+from galerkin.cli.ranks import collective, current_ranks
 
 
+@collective
 def convert(
     source: Annotated[
         Path, typer.Argument(metavar="IN", help="A matrix or vectors, in any format that is read.")
@@ -25,8 +27,6 @@ def convert(
     ] = None,
 ) -> None:
     """Copy a matrix or vectors to another file format, to full precision."""
-    from galerkin.formats.converting import convert_file
-
     with showing_progress():
-        summary = convert_file(source, target, variable=variable)
+        summary = current_ranks().convert(source, target, variable=variable)
     print(summary)

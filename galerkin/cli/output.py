@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from galerkin.errors import GalerkinError, InputError
 from galerkin.progress import listening
 
 
@@ -35,3 +36,10 @@ def showing_progress() -> Iterator[None]:
 def print_json(record: dict[str, Any]) -> None:
     """Print one JSON object. A number that is not finite must already be None."""
     print(json.dumps(record, allow_nan=False, indent=2))
+
+
+def failure(error: GalerkinError | MemoryError) -> tuple[int, str]:
+    """Return the exit status and the message for an error that is foreseen."""
+    if isinstance(error, GalerkinError):
+        return 2 if isinstance(error, InputError) else 1, f"{type(error).__name__}: {error}"
+    return 1, f"ResourceError: memory ran out. {error}"

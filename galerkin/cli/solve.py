@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from galerkin.api.ranks import check_split
 from galerkin.cli.output import print_json, showing_progress
-from galerkin.cli.report import read_basis
+from galerkin.cli.ranks import collective, current_ranks, read_basis
 from galerkin.errors import ConvergenceError, InputError
 
 
@@ -30,6 +31,18 @@ def _projected(K: Any, F: Any, basis: Any) -> tuple[Any, dict[str, Any], str]:
     return solution.x, record, text
 
 
+def _check_result(output: Path, sources: list[Path | None]) -> None:
+    from galerkin.formats import check_output
+
+    check_output(output)
+    for source in sources:
+        if source and source.exists() and output.exists() and source.samefile(output):
+            raise InputError(
+                f"{output} is also an input, which would be lost: choose another name for the result."
+            )
+
+
+@collective
 def solve(
     matrix: Annotated[Path, typer.Argument(metavar="MATRIX", help="The file that holds K.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The file to write x to.")],
@@ -59,39 +72,41 @@ def solve(
         typer.Option(metavar="FILE", help="The nodes' positions, for elasticity's rigid-body modes."),
     ] = None,
     threads: Annotated[
-        int | None, typer.Option(metavar="N", help="By default, every core available.")
+        int | None,
+        typer.Option(
+            metavar="N", help="By default, every core available; under MPI, at most a rank's share."
+        ),
     ] = None,
+    split: Annotated[
+        str,
+        typer.Option(metavar="auto|rows|columns", help="Under MPI, what is divided among the ranks."),
+    ] = "auto",
     variable: Annotated[
         str | None, typer.Option(metavar="NAME", help="The matrix to take from a MAT file.")
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")] = False,
 ) -> None:
     """Solve Kx = f for one or many right-hand sides. Nothing is written unless all are solved."""
-    from galerkin.api import solving
     from galerkin.core.operators import FixedPoint
-    from galerkin.formats import check_output, read_matrix, read_system, read_vectors, write_vectors
 
-    check_output(output)
-    for source in (matrix, rhs, coordinates, Path(project_on) if project_on else None):
-        if source and source.exists() and output.exists() and source.samefile(output):
-            raise InputError(
-                f"{output} is also an input, which would be lost: choose another name for the result."
-            )
+    ranks = current_ranks()
+    check_split(split)
+    ranks.once(lambda: _check_result(output, [matrix, rhs, coordinates, Path(project_on or "")]))
     with showing_progress():
-        K, F = (
-            (read_matrix(matrix, variable=variable), read_vectors(rhs))
-            if rhs
-            else read_system(matrix, variable=variable)
-        )
+        if rhs:
+            K = ranks.read_matrix(matrix, variable=variable)
+            F = ranks.read_vectors(rhs, K)
+        else:
+            K, F = ranks.read_system(matrix, variable=variable)
         if F is None:
             raise InputError(f"{matrix} holds no right-hand side: name a file of them after the matrix.")
         K = FixedPoint(K) if fixed_point else K
         if project_on:
-            x, record, text = _projected(K, F, read_basis(project_on))
+            x, record, text = _projected(K, F, read_basis(project_on, K))
         else:
-            nodes = coordinates and read_vectors(coordinates)
+            nodes = coordinates and ranks.read_coordinates(coordinates, K)
             try:
-                solution = solving.solve(
+                solution = ranks.solve(
                     K,
                     F,
                     rtol=rtol,
@@ -100,13 +115,14 @@ def solve(
                     method=method,
                     coordinates=nodes,
                     threads=threads,
+                    split=split,
                 )
             except ConvergenceError as error:
                 if json:
                     print_json(error.solution.to_dict())
                 raise
             x, record, text = solution.x, solution.to_dict(), str(solution)
-        write_vectors(output, x)
+        ranks.write_vectors(output, x)
     if json:
         print_json(record)
     else:

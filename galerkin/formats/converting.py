@@ -10,20 +10,27 @@ from galerkin.formats.reading import read_stored
 from galerkin.formats.writing import check_output, write_matrix, write_vectors
 
 
-def convert_file(source: PathLike, target: PathLike, *, variable: str | None = None) -> str:
-    """Write the array in `source` to `target`, and return a sentence that says what was written."""
-    source, target = file_name(source), file_name(target)
+def check_conversion(source: str, target: str) -> None:
+    """Refuse a target that cannot be written, or that is the source."""
     check_output(target)
     if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
         raise InputError(f"{target} is the input too, which may hold more than is copied. Give another name.")
-    value, rhs_left = read_stored(source, variable=variable)
-    if value.ndim == 1:
-        write_vectors(target, value)
-        return f"Wrote a vector of {len(value):,} entries to {target}."
-    write_matrix(target, value)
-    shape = f"{value.shape[0]:,} by {value.shape[1]:,}"
-    what = (
-        f"sparse {shape} matrix with {value.nnz:,} entries" if sp.issparse(value) else f"dense {shape} matrix"
-    )
+
+
+def summary(shape: tuple[int, ...], entries: int | None, target: str, rhs_left: str | None) -> str:
+    """Return a sentence that says what was written. A dense array's `entries` are None."""
+    if len(shape) == 1:
+        return f"Wrote a vector of {shape[0]:,} entries to {target}."
+    sides = f"{shape[0]:,} by {shape[1]:,}"
+    what = f"dense {sides} matrix" if entries is None else f"sparse {sides} matrix with {entries:,} entries"
     note = f" Its right-hand side was not copied: --variable {rhs_left} picks that." if rhs_left else ""
     return f"Wrote a {what} to {target}.{note}"
+
+
+def convert_file(source: PathLike, target: PathLike, *, variable: str | None = None) -> str:
+    """Write the array in `source` to `target`, and return a sentence that says what was written."""
+    source, target = file_name(source), file_name(target)
+    check_conversion(source, target)
+    value, rhs_left = read_stored(source, variable=variable)
+    (write_vectors if value.ndim == 1 else write_matrix)(target, value)
+    return summary(value.shape, value.nnz if sp.issparse(value) else None, target, rhs_left)

@@ -5,6 +5,7 @@ import math
 import tokenize
 import warnings
 import zipfile
+from collections.abc import Iterator
 from functools import partial
 from typing import IO, Any, BinaryIO, NamedTuple
 
@@ -25,6 +26,7 @@ from galerkin.formats.arrays import (
     size_of,
     take,
 )
+from galerkin.formats.petsc import in_blocks
 
 
 class NpyHeader(NamedTuple):
@@ -34,6 +36,23 @@ class NpyHeader(NamedTuple):
     fortran_order: bool
     dtype: np.dtype[Any]
     offset: int  # of the first item, in bytes
+
+    @property
+    def sparse(self) -> bool:
+        return False
+
+    def read(self, stream: BinaryIO, first: int, last: int) -> Array:
+        """Return rows `first` up to but without `last` of an array with one or two dimensions."""
+        height, width, size = self.shape[0], math.prod(self.shape[1:]), self.dtype.itemsize
+        if not self.fortran_order:
+            stream.seek(self.offset + first * width * size)
+            return take(stream, self.dtype, (last - first) * width).reshape(last - first, *self.shape[1:])
+        check_fits((last - first) * width * size, f"an array of {(last - first) * width:,} numbers")
+        columns = np.empty((width, last - first), self.dtype.newbyteorder("="))
+        for column in range(width):
+            stream.seek(self.offset + (column * height + first) * size)
+            columns[column] = take(stream, self.dtype, last - first)
+        return columns.T.reshape(last - first, *self.shape[1:])
 
 
 def _parse_header(stream: IO[bytes]) -> NpyHeader:
@@ -166,6 +185,15 @@ def write_npy(stream: BinaryIO, array: Array) -> None:
     array = array if array.flags.f_contiguous else np.ascontiguousarray(array)
     npy.write_array_header_1_0(stream, npy.header_data_from_array_1_0(array))
     stream.write(array.ravel("A").data)
+
+
+def npy_pieces(rows: Array, first: int, height: int) -> Iterator[tuple[int, Array]]:
+    """Yield the offsets and contents that rows from `first` on add to a .npy file with `height` rows."""
+    header, shape = io.BytesIO(), (height, *rows.shape[1:])
+    npy.write_array_header_1_0(header, {"descr": rows.dtype.str, "fortran_order": False, "shape": shape})
+    if first == 0:
+        yield 0, np.frombuffer(header.getvalue(), np.uint8)
+    yield from in_blocks(header.tell() + first * math.prod(shape[1:]) * rows.itemsize, rows, rows.dtype)
 
 
 def write_npz(stream: BinaryIO, value: Matrix, name: str) -> None:

@@ -4,6 +4,8 @@ A file is a row of big-endian objects. Each starts with a class id, and none say
 integers or scalars are.
 """
 
+import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -120,71 +122,128 @@ def read_petsc_headers(stream: BinaryIO) -> list[PetscObject]:
     return objects
 
 
-def read_row_starts(stream: BinaryIO, matrix: PetscObject) -> Array:
-    """Return the CSR row pointers of a sparse Mat."""
-    stream.seek(matrix.lengths_offset)
-    lengths = take(stream, matrix.index_type, matrix.shape[0])
+def _items(stream: BinaryIO, offset: int, dtype: np.dtype[Any], start: int, stop: int) -> Array:
+    stream.seek(offset + start * dtype.itemsize)
+    return take(stream, dtype, stop - start)
+
+
+def read_row_starts(stream: BinaryIO, matrix: PetscObject, first: int, last: int) -> Array:
+    """Return the CSR row pointers, from 0, of rows `first` up to but without `last` of a sparse Mat."""
+    lengths = _items(stream, matrix.lengths_offset, matrix.index_type, first, last)
     starts = np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
-    if starts[-1] != matrix.entries or lengths.min(initial=0) < 0 or starts.min() < 0:
-        raise InputError(f"it is damaged: the row lengths do not add up to {matrix.entries:,} entries.")
+    if lengths.min(initial=0) < 0 or starts.min() < 0:
+        check_entry_count(matrix, -1)
     return starts
+
+
+def check_entry_count(matrix: PetscObject, count: int) -> None:
+    """Refuse a sparse Mat whose row lengths add up to `count`, if its header says otherwise."""
+    if count != matrix.entries:
+        raise InputError(f"it is damaged: the row lengths do not add up to {matrix.entries:,} entries.")
+
+
+def read_entries(stream: BinaryIO, matrix: PetscObject, start: int, stop: int) -> tuple[Array, Array]:
+    """Return the column numbers and values of a range of a sparse Mat's entries."""
+    return (
+        _items(stream, matrix.columns_offset, matrix.index_type, start, stop),
+        _items(stream, matrix.values_offset, matrix.scalar_type, start, stop),
+    )
 
 
 def read_petsc_rows(stream: BinaryIO, stored: PetscObject, first: int, last: int) -> Matrix:
     """Return rows `first` up to but without `last` of an object."""
-
-    def items(offset: int, dtype: np.dtype[Any], start: int, stop: int) -> Array:
-        stream.seek(offset + start * dtype.itemsize)
-        return take(stream, dtype, stop - start)
-
     if stored.kind != "sparse":
         width = stored.shape[1] if stored.kind == "dense" else 1
-        values = items(stored.values_offset, stored.scalar_type, first * width, last * width)
+        values = _items(stream, stored.values_offset, stored.scalar_type, first * width, last * width)
         return values.reshape(last - first, *stored.shape[1:])
-    starts = read_row_starts(stream, stored)[first : last + 1]
-    start, stop, shape = int(starts[0]), int(starts[-1]), (last - first, stored.shape[1])
+    starts = read_row_starts(stream, stored, 0, stored.shape[0])
+    check_entry_count(stored, starts[-1])
+    start, stop, shape = int(starts[first]), int(starts[last]), (last - first, stored.shape[1])
     check_sparse_shape(shape, stop - start)
-    columns = items(stored.columns_offset, stored.index_type, start, stop)
-    values = items(stored.values_offset, stored.scalar_type, start, stop)
-    return from_compressed("csr", shape, starts - start, columns, values)
+    entries = read_entries(stream, stored, start, stop)
+    return from_compressed("csr", shape, starts[first : last + 1] - start, *entries)
+
+
+class PetscArray(NamedTuple):
+    """One object, or several equally long Vecs that stand for the columns of one array."""
+
+    objects: tuple[PetscObject, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.objects[0].shape + ((len(self.objects),) if self.objects[1:] else ())
+
+    @property
+    def sparse(self) -> bool:
+        return self.objects[0].kind == "sparse"
+
+    def read(self, stream: BinaryIO, first: int, last: int) -> Matrix:
+        parts = [read_petsc_rows(stream, item, first, last) for item in self.objects]
+        return np.column_stack(parts) if parts[1:] else parts[0]
+
+
+def petsc_arrays(stream: BinaryIO) -> dict[str, PetscArray]:
+    """Return the objects, named "1", "2" and so on, and the system that they make if that is plain."""
+    objects = read_petsc_headers(stream)
+    stored = [PetscArray((item,)) for item in objects]
+    arrays = {str(number): array for number, array in enumerate(stored, 1)}
+    kinds = [item.kind for item in objects]
+    if len(stored) > 1 and set(kinds) == {"vector"} and len({item.shape for item in stored}) == 1:
+        arrays[MATRIX] = PetscArray(tuple(objects))
+    elif kinds.count("sparse") == 1 or ("sparse" not in kinds and kinds.count("dense") == 1):
+        arrays[MATRIX] = matrix = stored[kinds.index("sparse" if "sparse" in kinds else "dense")]
+        for kind, array in zip(kinds, stored, strict=True):
+            if array is not matrix and kind != "indices" and array.shape[0] == matrix.shape[0]:
+                arrays.setdefault(RHS, array)
+    return arrays
 
 
 def read_petsc(stream: BinaryIO) -> Variables:
-    """Return the objects, named "1", "2" and so on, and the system that they make if that is plain."""
-    objects = read_petsc_headers(stream)
-    stored = [
-        Variable(item.shape, item.kind == "sparse", partial(read_petsc_rows, stream, item, 0, item.shape[0]))
-        for item in objects
-    ]
-    variables = {str(number): variable for number, variable in enumerate(stored, 1)}
-    kinds = [item.kind for item in objects]
-    if len(stored) > 1 and set(kinds) == {"vector"} and len({item.shape for item in stored}) == 1:
-        shape = (*stored[0].shape, len(stored))
-        variables[MATRIX] = Variable(shape, False, lambda: np.column_stack([item.load() for item in stored]))
-    elif kinds.count("sparse") == 1 or ("sparse" not in kinds and kinds.count("dense") == 1):
-        place = kinds.index("sparse" if "sparse" in kinds else "dense")
-        variables[MATRIX] = stored[place]
-        for kind, variable in zip(kinds, stored, strict=True):
-            if (
-                variable is not stored[place]
-                and kind != "indices"
-                and variable.shape[0] == stored[place].shape[0]
-            ):
-                variables.setdefault(RHS, variable)
-    return variables
+    """Return `petsc_arrays` as variables. The names of one array share one variable."""
+    arrays = petsc_arrays(stream)
+    variables = {
+        array: Variable(array.shape, array.sparse, partial(array.read, stream, 0, array.shape[0]))
+        for array in arrays.values()
+    }
+    return {name: variables[array] for name, array in arrays.items()}
+
+
+def petsc_pieces(
+    rows: Matrix, first: int, height: int, before: int = 0, entries: int = 0
+) -> Iterator[tuple[int, Array]]:
+    """Yield the offsets and contents that rows from `first` on add to a file of one object with `height` rows.
+
+    It is a sparse Mat, a dense Mat or, for one dimension, a Vec. A sparse one has `entries` in all, of which
+    `before` are in earlier rows. Indices have 32 bits where that is enough.
+    """
+    sparse, shape = sp.issparse(rows), (height, *rows.shape[1:])
+    index = np.dtype(">i4" if max(*shape, entries) < 2**31 else ">i8")
+    header = np.array(
+        [_VEC, height] if rows.ndim == 1 else [_MAT, *shape, entries if sparse else _DENSE], index
+    )
+    scalar, body = np.dtype(">c16" if rows.dtype.kind == "c" else ">f8"), header.nbytes
+    if first == 0:
+        yield 0, header
+    if sparse:
+        yield from in_blocks(body + first * index.itemsize, np.diff(rows.indptr), index)
+        yield from in_blocks(body + (height + before) * index.itemsize, rows.indices, index)
+        yield from in_blocks(
+            body + (height + entries) * index.itemsize + before * scalar.itemsize, rows.data, scalar
+        )
+    else:
+        yield from in_blocks(body + first * math.prod(shape[1:]) * scalar.itemsize, rows, scalar)
+
+
+def in_blocks(offset: int, array: Array, dtype: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
+    """Yield an array as `dtype`, row after row, a few megabytes at a time, with the offset of each block."""
+    step = max(1, 2**20 * len(array) // max(array.size, 1))
+    for start in range(0, len(array), step):
+        block = np.ascontiguousarray(array[start : start + step], dtype)
+        yield offset, block
+        offset += block.nbytes
 
 
 def write_petsc(stream: BinaryIO, value: Matrix) -> None:
-    """Write a sparse Mat, a dense Mat or, for one dimension, a Vec, with 32-bit indices."""
-    if sp.issparse(value):
-        integers = [[_MAT, *value.shape, value.nnz], np.diff(value.indptr), value.indices]
-        value = value.data
-    else:
-        integers = [[_VEC, len(value)] if value.ndim == 1 else [_MAT, *value.shape, _DENSE]]
-    for part in integers:
-        stream.write(np.asarray(part, ">i4").data)
-    rows = max(1, 2**20 * len(value) // max(value.size, 1))
-    for start in range(0, len(value), rows):
-        stream.write(
-            value[start : start + rows].astype(">c16" if value.dtype.kind == "c" else ">f8").tobytes()
-        )
+    """Write a file of one object."""
+    for _, block in petsc_pieces(value, 0, value.shape[0], 0, value.nnz if sp.issparse(value) else 0):
+        stream.write(block.data)

@@ -12,7 +12,8 @@ from galerkin.backends.checks import clean_dense
 from galerkin.backends.layout import Array, Layout
 from galerkin.backends.petsc.objects import OPTIONS, PREFIX, check_scalars, new_mat
 from galerkin.errors import GalerkinError, InputError
-from galerkin.resources import available_cores, thread_count
+from galerkin.launch import node_share
+from galerkin.resources import thread_count
 
 
 def is_dense(value: Any) -> bool:
@@ -100,18 +101,19 @@ class DistributedLayout(PetscLayout):
 
     distributed = True
 
-    def __init__(self, comm: Any, local_size: int) -> None:
+    def __init__(self, comm: Any, local_size: int, share: tuple[int, int] | None = None) -> None:
         try:
             from mpi4py import MPI
         except ImportError as error:
             raise InputError("a distributed PETSc Mat needs mpi4py, which is not installed.") from error
         self._comm = comm.duplicate()  # a counted reference, so the user may destroy the Mat first
         self._mpi, self._add, self._larger = self._comm.tompi4py(), MPI.SUM, MPI.MAX
-        sizes, hosts = zip(*self._mpi.allgather((int(local_size), MPI.Get_processor_name())), strict=True)
-        rank = self._mpi.rank
-        self.starts = np.cumsum([0, *sizes])
+        self.starts, rank = np.cumsum([0, *self._mpi.allgather(int(local_size))]), self._mpi.rank
         self.size, self.start, self.stop = (int(self.starts[i]) for i in (-1, rank, rank + 1))
-        self.neighbours = hosts.count(hosts[rank])
+        self.neighbours, self._cores = share or node_share(self._mpi)
+
+    def split(self, local_size: int) -> "DistributedLayout":
+        return DistributedLayout(self._comm, local_size, (self.neighbours, self._cores))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Layout, (self.local_size,)  # elsewhere there is no communicator, only this process's rows
@@ -139,7 +141,7 @@ class DistributedLayout(PetscLayout):
         return np.concatenate(self._mpi.allgather(array))
 
     def threads(self) -> int:
-        return max(1, min(thread_count(), available_cores() // self.neighbours))
+        return min(thread_count(), self._cores)
 
     def tidy(self) -> None:
         PETSc.garbage_cleanup(self._comm)

@@ -32,6 +32,15 @@ def check_scalars(dtype: np.dtype[Any], what: str) -> None:
         )
 
 
+def check_indices(size: int, what: str) -> None:
+    """Refuse more rows or columns than this PETSc can number."""
+    if size >= np.iinfo(PETSc.IntType).max:
+        raise InputError(
+            f"{what} is {size:,}, but this PETSc has 32-bit indices, which end at 2³¹. "
+            "Use a build configured --with-64-bit-indices."
+        )
+
+
 def new_mat(comm: Any, kind: str, rows: tuple[int, int], columns: tuple[int | None, int]) -> Any:
     """Return an empty Mat with these local and global sizes."""
     mat: Any = PETSc.Mat().create(comm)
