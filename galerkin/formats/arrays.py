@@ -1,7 +1,6 @@
 """Build arrays from what a file holds, checking each claim before memory is taken for it."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple
 
@@ -10,9 +9,10 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
 from galerkin.backends.checks import check_finite, check_index_range, clean_csr
-from galerkin.errors import InputError, ResourceError
+from galerkin.errors import InputError
+from galerkin.formats.sizes import check_fits, size_of
 from galerkin.kernels.threads import over_rows
-from galerkin.resources import require_memory, thread_count
+from galerkin.resources import thread_count
 
 Array = NDArray[Any]
 Matrix = Any  # a NumPy array or a SciPy sparse array
@@ -36,14 +36,6 @@ Variables = dict[str, Variable]
 MATRIX, RHS = "matrix", "rhs"
 
 
-def check_fits(size: int, what: str) -> None:
-    """Refuse to take `size` bytes if this process cannot have them."""
-    try:
-        require_memory(size, what)
-    except ResourceError as error:
-        raise InputError(str(error)) from None
-
-
 def check_sparse_shape(shape: tuple[int, int], entries: int) -> None:
     """Refuse a sparse matrix that indices or memory cannot hold."""
     if min(*shape, entries) < 0:
@@ -53,14 +45,6 @@ def check_sparse_shape(shape: tuple[int, int], entries: int) -> None:
     check_fits(
         16 * shape[0] + 40 * entries, f"a {shape[0]:,} by {shape[1]:,} matrix with {entries:,} entries"
     )
-
-
-def size_of(stream: BinaryIO) -> int:
-    """Return the length of a stream, leaving its position alone."""
-    position = stream.tell()
-    size = stream.seek(0, os.SEEK_END)
-    stream.seek(position)
-    return size
 
 
 def take(stream: BinaryIO, dtype: DTypeLike, count: int) -> Array:

@@ -9,9 +9,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from galerkin.errors import InputError
-from galerkin.formats.arrays import check_fits
 from galerkin.formats.inputs import PathLike, opened
-from galerkin.formats.text import read_bytes
+from galerkin.formats.sizes import check_fits, read_bytes
 
 _END = "\uffff"  # not a character, so it is in no text
 

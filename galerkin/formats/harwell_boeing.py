@@ -22,7 +22,8 @@ from galerkin.formats.arrays import (
     complex_from,
     from_entries,
 )
-from galerkin.formats.text import FORTRAN_EXPONENTS, is_finite_number, not_a_number, plain, quoted, read_bytes
+from galerkin.formats.sizes import read_bytes
+from galerkin.formats.text import FORTRAN_EXPONENTS, is_finite_number, not_a_number, plain, quoted
 
 HEADER = re.compile(
     rb"[^\n]*\n[ \t0-9]*\n[ \t]*([rcipq])([suhzr])([ae])((?:[ \t]+[0-9]{1,14}){3})\b", re.IGNORECASE

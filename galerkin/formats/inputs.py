@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import IO, Any, BinaryIO
 
 from galerkin.errors import InputError
-from galerkin.formats.arrays import check_fits, size_of
+from galerkin.formats.sizes import check_fits, size_of
 
 PathLike = str | os.PathLike[str]
 ALWAYS_UNPACKED = 2**28  # bytes; beyond this, a stream may grow by no more than the next factor

@@ -3,9 +3,10 @@
 import io
 import re
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from types import SimpleNamespace
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,14 +24,16 @@ from galerkin.formats.arrays import (
 )
 from galerkin.formats.inputs import peek
 from galerkin.formats.scanning import BLOCK, ProvenLines
-from galerkin.formats.text import is_finite_number, load_table, not_a_number, plain, quoted, read_bytes
+from galerkin.formats.sizes import read_bytes
+from galerkin.formats.text import is_finite_number, load_table, not_a_number, plain, quoted
+from galerkin.resources import thread_count
 
 # Comments may come first. The rest of the line is taken as the banner only if a known word starts it.
 _BANNER = re.compile(
     rb"\s*+(?:%[^\n]*+\n\s*+)*?(?:%%[ \t]*MatrixMarket|%+[ \t]*Matrix ?Market(?=[ \t]+(?:matrix|vector)))",
     re.IGNORECASE,
 )
-_SMALL = 2**17  # bytes, below which starting SciPy's threads takes longer than parsing
+_SMALL = 2**15  # bytes, below which setting up SciPy's parser takes longer than parsing
 _BANNER_WORDS = (
     ("matrix", "vector"),
     ("coordinate", "array"),
@@ -200,13 +203,22 @@ def assemble_array(header: Header, values: Array) -> Array:
     return matrix
 
 
+@cache
+def _parser_threads() -> Any:
+    from scipy.io import mminfo
+    from threadpoolctl import ThreadpoolController
+
+    mminfo(io.BytesIO(b"%%MatrixMarket matrix array real general\n1 1\n0\n"))  # loads the parser, to be found
+    return ThreadpoolController().select(internal_api="scipy_mmio")
+
+
 def _read_plain(stream: BinaryIO) -> Matrix | None:
     """Return the matrix by SciPy's threaded parser, or None unless the file is provably plain and sound."""
     from scipy.io import mmread
 
     start = peek(stream, 2**17)
     start = start[: start.rfind(b"\n") + 1]
-    if not has_banner(start) or start.count(b"\r") != start.count(b"\r\n"):
+    if not has_banner(start) or (b"\r" in start and start.count(b"\r") != start.count(b"\r\n")):
         return None
     try:
         header = parse_header(start)
@@ -219,7 +231,8 @@ def _read_plain(stream: BinaryIO) -> Matrix | None:
         plain_header = f"%%MatrixMarket matrix {layout} {field} general\n{' '.join(map(str, sizes))}\n"
         stream.seek(header.body)
         lines = ProvenLines(plain_header.encode(), stream, header.indices, header.values)
-        found = mmread(lines, spmatrix=False)
+        with _parser_threads().limit(limits=min(thread_count(), 1 + size_of(stream) // BLOCK)):
+            found = mmread(lines, spmatrix=False)
         if lines.read() or lines.doubtful or lines.lines != header.entries:
             return None
         if header.indices:

@@ -12,6 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from galerkin.formats.arrays import Array
+from galerkin.formats.sizes import size_of
 
 BLOCK = 2**21  # bytes: enough to hide NumPy's cost per call, and few enough to stay in the cache
 _ONE, _LAST = np.uint64(1), np.uint64(63)
@@ -100,7 +101,7 @@ class ProvenLines:
         self._source.seek(start + BLOCK)
         tail = self._source.readline(BLOCK)
         self._source.seek(start)
-        block = self._source.read(BLOCK + len(tail))
+        block = self._source.read(min(BLOCK + len(tail), size_of(self._source) - start))
         if len(tail) < BLOCK and not tail.endswith(b"\n"):  # the end of the file
             block = block.rstrip() + b"\n"
             if block == b"\n":

@@ -9,7 +9,8 @@ import numpy as np
 from galerkin.errors import InputError
 from galerkin.formats.arrays import Array
 from galerkin.formats.cells import Row, Sheet, parse_sheet
-from galerkin.formats.text import NUMBER, load_table, not_a_number, plain, quoted, read_bytes
+from galerkin.formats.sizes import read_bytes
+from galerkin.formats.text import NUMBER, load_table, not_a_number, plain, quoted
 
 # What is, or was meant to be, a number: a row that has one is not a heading.
 _VALUE = re.compile(

@@ -4,12 +4,11 @@ import io
 import json
 import math
 import re
-from typing import BinaryIO
 
 import numpy as np
 
 from galerkin.errors import InputError
-from galerkin.formats.arrays import Array, check_fits, size_of
+from galerkin.formats.arrays import Array
 
 NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?")
 FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")
@@ -22,13 +21,6 @@ def plain(data: bytes) -> bytes:
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data.removesuffix(b"\x1a")
-
-
-def read_bytes(stream: BinaryIO, growth: int = 4) -> bytes:
-    """Return the whole of a text file, if there is room for it to grow by that factor in parsing."""
-    check_fits(growth * size_of(stream), "parsing its text")
-    stream.seek(0)
-    return stream.read()
 
 
 def quoted(text: str | bytes) -> str:
