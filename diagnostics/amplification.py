@@ -11,22 +11,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from galerkin.backends import Array, DenseMatrix, scale_rows
-from galerkin.backends.products import by_column_blocks
-from galerkin.core.lanczos import Eigenpair, largest_eigenvalue
+from galerkin.core.lanczos import Eigenpair
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.core.projection import Projection
+from galerkin.diagnostics.error_norm import ErrorNorm
+from galerkin.diagnostics.low_rank import (
+    INFINITE,
+    Bound,
+    LowRank,
+    Map,
+    cholesky,
+    dense_eigenpair,
+    lanczos_eigenpair,
+    padded,
+    random_start,
+)
 
-RISK = 1e-9
-WIDTH = 1.01  # Lanczos stops once its upper end is within this factor of its lower end
-
-
-@dataclass(frozen=True, kw_only=True)
-class Bound:
-    """An interval that holds the exact constant, except with probability `risk`."""
-
-    lower: float
-    upper: float
-    risk: float = 0.0  # 0 where no random start was used
+SPECTRUM = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,57 +38,70 @@ class Amplification:
     direction: Array | None = None
     obstacle: str | None = None  # why the upper end is infinite
     steps: int = 0  # of Lanczos
+    spectrum: tuple[float, ...] = ()  # G2's largest eigenvalues; after Lanczos, a lower bound on each
 
 
-def amplification(projection: Projection, *, seed: int = 0) -> Amplification:
-    """Enclose β, with room for rounding: by a dense eigenproblem for small k, or else by Lanczos."""
+def amplification(projection: Projection, *, norm: ErrorNorm | None = None, seed: int = 0) -> Amplification:
+    """Enclose β, with room for rounding: by a dense eigenproblem for small k, or else by Lanczos.
+
+    With `norm`, both the error and the distance to the subspace are measured in it (Remark 2.2).
+    x̄ stays what the projection's own weights make it, and the constant is again attained.
+    """
     if projection.verdict == "singular":
-        return Amplification(
-            bound=Bound(lower=math.inf, upper=math.inf), obstacle="the projected system is singular"
-        )
+        return Amplification(bound=INFINITE, obstacle="the projected system is singular")
     if projection.dimension == 0:
         return Amplification(bound=Bound(lower=1.0, upper=1.0))
-    if (row := _row_leaving_support(projection)) is not None:
+    if norm is None and (row := row_leaving_support(projection)) is not None:
         return Amplification(
             bound=Bound(lower=1.0, upper=math.inf),
             obstacle=f"row {row} (counting from 0) has a positive weight but refers to an unknown of weight zero, "
             "whose error the weighted norm cannot see. Give such unknowns a small positive weight",
         )
-    if projection.dimension == support_size(projection):
+    if projection.dimension == (projection.rows.size if norm else support_size(projection)):
         return Amplification(bound=Bound(lower=1.0, upper=1.0))
-    top, rounding = _dense_eigenpair(projection) or (_lanczos_eigenpair(projection, seed), 0.0)
-    rounding += projection.rounding
-    bound = Bound(
-        lower=max(1.0, math.sqrt(top.lower) / (1 + rounding)),
-        upper=max(1.0, math.sqrt(top.upper) / (1 - rounding)) if rounding < 1 else math.inf,
-        risk=RISK if top.steps else 0.0,
+    product = oblique_projector(projection, norm)
+    top, rounding = _dense_eigenpair(projection, product, norm) or (
+        lanczos_eigenpair(product, random_start(product, seed)),
+        0.0,
     )
+    rounding += projection.rounding + (norm.rounding if norm else 0.0)
     return Amplification(
-        bound=bound,
+        bound=padded(top, rounding, floor=1.0),
         direction=top.vector if top.lower > 1 + 1e-12 else None,
         obstacle=None
         if rounding < 1
         else "the bases are so nearly dependent that rounding decides the value",
         steps=top.steps,
+        spectrum=tuple(np.maximum(top.values[:SPECTRUM] - 1, 0.0).tolist()),
     )
 
 
-def worst_case_rhs(projection: Projection, direction: Array | None) -> Array:
-    """Return a right-hand side whose error attains the bound. Its solution has unit 2-norm.
+def worst_case(
+    projection: Projection, direction: Array | None, norm: ErrorNorm | None = None
+) -> tuple[Array, Array]:
+    """Return a right-hand side whose error attains the bound, and that error x* − x̄. x* has unit 2-norm.
 
     `direction` is the top eigenvector v of T. The solution ZC⁻ᵀBv − Φv is the one that the
-    projection misses by most. With None, as when β = 1, any solution serves.
+    projection misses by most, and its error is ZC⁻ᵀBv − β²Φv. With None, as when β = 1, any serves.
     """
+    L, rows = projection.operator.matrix, projection.rows
     if direction is None:
-        solution = projection.rows.gaussian(0, 1)[:, 0]
+        solution = rows.gaussian(0, 1)[:, 0]
+        rhs, size = L.multiply(solution), rows.norms(solution)
+        return rhs / size, (solution - projection.solve(rhs)) / size
+    product = oblique_projector(projection, norm)
+    moments = product.gram(direction)
+    if projection.test is projection.trial and norm is None:  # one pass over the basis serves both terms
+        dual = projection.solve_reduced(moments, adjoint=True)
+        tested, lifted = projection.lift(np.column_stack([dual, direction])).T
+        image = projection.adjoint(tested)
     else:
-        dual = projection.solve_reduced(projection.gram(direction), adjoint=True)
-        if projection.test is projection.trial:  # one pass over the basis serves both terms
-            tested, lifted = projection.lift(np.column_stack([dual, direction])).T
-            solution = projection.adjoint(tested) - lifted
-        else:
-            solution = projection.adjoint_image(dual) - projection.lift(direction)
-    return projection.operator.matrix.multiply(solution / projection.rows.norms(solution))
+        image, lifted = product.backward(moments), projection.lift(direction)
+    weighted = norm.apply(image) if norm else scale_rows(projection.weights, image)
+    square = rows.dots(image, weighted).real / projection.columns.dots(direction, moments).real
+    solution = image - lifted
+    size = rows.norms(solution)
+    return L.multiply(solution / size), (image - square * lifted) / size
 
 
 def support_size(projection: Projection) -> int:
@@ -97,7 +111,7 @@ def support_size(projection: Projection) -> int:
     return int(projection.rows.sum(np.count_nonzero(projection.weights)))
 
 
-def _row_leaving_support(projection: Projection) -> int | None:
+def row_leaving_support(projection: Projection) -> int | None:
     """Return the first row of positive weight that has an entry in a column of weight zero."""
     rows, weights = projection.rows, projection.weights
     if weights is None or not rows.any(weights == 0):
@@ -107,53 +121,66 @@ def _row_leaving_support(projection: Projection) -> int | None:
     return int(found[0]) if len(found) else None
 
 
-def _sandwich(projection: Projection, V: Array) -> Array:
-    """Return C⁻¹NC⁻ᵀV, with N applied through its factors."""
-    image = projection.adjoint_image(projection.solve_reduced(V, adjoint=True))
-    return projection.solve_reduced(projection.restrict_image(image))
+def spread_of(projection: Projection) -> Array | None:
+    """Return the weights to the power −½, and zero where they are zero."""
+    return None if projection.inverse_weights is None else np.sqrt(projection.inverse_weights)
 
 
-def _lanczos_eigenpair(projection: Projection, seed: int) -> Eigenpair:
-    """Start from C⁻¹Z'Ξ^½g with g Gaussian in n dimensions. A Gaussian k-vector would depend on the basis."""
-    noise = projection.rows.gaussian(seed, 2 if projection.dtype.kind == "c" else 1).view(projection.dtype)[
-        :, 0
-    ]
-    roots = None if projection.inverse_weights is None else np.sqrt(projection.inverse_weights)
-    start = projection.solve_reduced(projection.restrict_image(scale_rows(roots, noise)))
-    return largest_eigenvalue(
-        lambda v: _sandwich(projection, v),
-        projection.gram,
-        start,
-        projection.columns,
-        risk=RISK,
-        ratio=WIDTH**2,
+def into_subspace(
+    projection: Projection, forward: Map, transposed: Map, norm: ErrorNorm | None = None
+) -> LowRank:
+    """Return the map ΦD, given D and D' as functions, in the projection's norm or in `norm`."""
+
+    def gram(V: Array) -> Array:
+        if norm is None:
+            return projection.gram(V)
+        return projection.trial.matrix.adjoint_multiply(norm.apply(projection.lift(V)))
+
+    def backward(V: Array) -> Array:
+        return norm.solve(transposed(V)) if norm else scale_rows(projection.inverse_weights, transposed(V))
+
+    return LowRank(
+        rows=projection.rows,
+        columns=projection.columns,
+        complex=projection.dtype.kind == "c" or bool(norm and norm.complex),
+        gram=gram,
+        forward=forward,
+        backward=backward,
+        spread=norm.spread if norm else spread_of(projection),
+        condition=norm.condition if norm else 1.0,
     )
 
 
-def _dense_eigenpair(projection: Projection) -> tuple[Eigenpair, float] | None:
+def oblique_projector(projection: Projection, norm: ErrorNorm | None = None) -> LowRank:
+    """Return Q = ΦC⁻¹Ψ'ΞL, which takes x* to x̄. Its norm is β, and N is applied through its factors."""
+    return into_subspace(
+        projection,
+        lambda X: projection.solve_reduced(projection.restrict_image(X)),
+        lambda V: projection.transposed_image(projection.solve_reduced(V, adjoint=True)),
+        norm,
+    )
+
+
+def _dense_eigenpair(
+    projection: Projection, product: LowRank, norm: ErrorNorm | None
+) -> tuple[Eigenpair, float] | None:
     """Return the top eigenpair of T and the share lost to Gram matrices, or None if Lanczos suits better.
 
     With B = RR', the matrix R'C⁻¹NC⁻ᵀR is Hermitian and has T's eigenvalues.
     """
-    B, N, k = projection.trial.gram, projection.system.products.normal, projection.dimension
-    lost = 4 * UNIT_ROUNDOFF * projection.trial.condition
-    affordable = k <= 100 or k * projection.rows.size <= 10**7  # k products with N, against Lanczos's 100
-    if not isinstance(B, DenseMatrix) or lost > 1e-6 or (N is None and not affordable):
+    B, N = projection.trial.gram, None if norm else projection.system.products.normal
+    if not isinstance(B, DenseMatrix) or (N is None and not product.is_small):
         return None
-    R = np.linalg.cholesky(B.array)
-
-    def top(hermitian: Array) -> Eigenpair:
-        values, vectors = np.linalg.eigh((hermitian + hermitian.conj().T) / 2)
-        vector = np.linalg.solve(R.conj().T, vectors[:, -1])
-        return Eigenpair(lower=float(values[-1]), upper=float(values[-1]), vector=vector)
-
+    if not (factor := cholesky(product.formed(product.gram) if norm else B.array)):
+        return None
+    R, lost = factor
     if N is not None and ((N.diagonal().real > 1e-250) & (N.diagonal().real < 1e250)).all():
         W = projection.solve_reduced(R, adjoint=True)
-        pair = top(W.conj().T @ N @ W)
+        pair = dense_eigenpair(W.conj().T @ N @ W, R)
         # Rounding moves each entry of the formed N by about u times the lengths of its two columns of Z.
         moved = 10 * UNIT_ROUNDOFF * np.sum((np.sqrt(N.diagonal().real) @ np.abs(W)) ** 2)
         if moved <= max(projection.epsilon, 1e-8) * pair.lower:
             return pair, lost + float(moved) / pair.lower
-    if not affordable:
+    if not product.is_small:
         return None
-    return top(R.conj().T @ by_column_blocks(lambda V: _sandwich(projection, V), R, projection.rows)), lost
+    return dense_eigenpair(R.conj().T @ product.formed(product.sandwich, R), R), lost

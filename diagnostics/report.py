@@ -7,7 +7,8 @@ from typing import Any
 from galerkin.backends import Array, Layout
 from galerkin.core.projection import Projection
 from galerkin.core.reduced import Verdict
-from galerkin.diagnostics.amplification import Bound, amplification, support_size, worst_case_rhs
+from galerkin.diagnostics.amplification import amplification, support_size, worst_case
+from galerkin.diagnostics.low_rank import Bound
 from galerkin.errors import InputError, SingularError
 
 FORMAT_VERSION = 1
@@ -106,7 +107,7 @@ def report_on(
         weighted=projection.weights is not None,
         support=support_size(projection),
         lanczos_steps=found.steps,
-        _worst_case=None if found.obstacle else worst_case_rhs(projection, found.direction),
+        _worst_case=None if found.obstacle else worst_case(projection, found.direction)[0],
         _rows=projection.rows,
     )
 

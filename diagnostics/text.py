@@ -4,7 +4,7 @@ import math
 import textwrap
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-from galerkin.diagnostics.amplification import Bound
+from galerkin.diagnostics.low_rank import Bound
 from galerkin.diagnostics.report import Report
 
 WIDTH = 88

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
+from scipy.linalg import eigh_tridiagonal, eigvalsh_tridiagonal
 
 from galerkin.backends import Array, Layout
 from galerkin.progress import announce
@@ -18,6 +18,7 @@ class Eigenpair:
     lower: float
     upper: float
     vector: Array
+    values: Array  # the eigenvalues, largest first; after Lanczos, a lower bound on each of the largest
     steps: int = 0
 
 
@@ -68,7 +69,8 @@ def largest_eigenvalue(
         if exhausted or _excludes(ratio * lower, a, b, threshold):
             break
     upper = lower if exhausted else _least_excluded(lower, a, b, threshold)
-    return Eigenpair(lower=lower, upper=upper, vector=vectors[:, 0] @ V[: len(a)], steps=len(a))
+    vector, values = vectors[:, 0] @ V[: len(a)], eigvalsh_tridiagonal(a, b[:-1])[::-1]
+    return Eigenpair(lower=max(lower, 0.0), upper=max(upper, 0.0), vector=vector, values=values, steps=len(a))
 
 
 def _excludes(t: float, a: list[float], b: list[float], threshold: float) -> bool:

@@ -15,6 +15,12 @@ class Operator:
     matrix: Matrix
     iteration: Matrix | None = None
 
+    def iterate(self, X: Array, adjoint: bool = False) -> Array:
+        """Return AX or A'X, where A = I − L."""
+        matrix = self.matrix if self.iteration is None else self.iteration
+        image = matrix.adjoint_multiply(X) if adjoint else matrix.multiply(X)
+        return X - image if self.iteration is None else image
+
     def magnitude(self, x: Array, adjoint: bool = False) -> Array:
         """Return |L|x or |L|'x for x ≥ 0. If the user gave A, rounding is relative to I + |A| instead."""
         if self.iteration is None:

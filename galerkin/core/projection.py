@@ -51,7 +51,7 @@ class Projection:
         self.operator, self.rows = operator, operator.matrix.rows
         self.test_space = test if isinstance(test, str) else "given"
         basis, test = _arranged(operator.matrix, basis, test)
-        self._given = basis, test, weights
+        self.given = basis, test, weights
         self.weights = normalised(weights, self.rows)
         self.inverse_weights = reciprocal(self.weights)
 
@@ -108,7 +108,7 @@ class Projection:
 
     def given_matrix(self) -> StoredMatrix:
         """Return C for the columns and weights as they were given."""
-        basis, test, weights = self._given
+        basis, test, weights = self.given
         if weights is None and self.trial.matrix is basis and self.test.mixing is None:
             return self.system.products.matrix
         if isinstance(test, str):
@@ -131,9 +131,13 @@ class Projection:
 
     def adjoint_image(self, V: Array) -> Array:
         """Return ZV, where Z = Ξ⁻¹L'ΞΨ. Rows of weight zero are zero."""
+        return scale_rows(self.inverse_weights, self.transposed_image(V))
+
+    def transposed_image(self, V: Array) -> Array:
+        """Return L'ΞΨV."""
         if (Y := self.system.products.image) is not None:
-            return scale_rows(self.inverse_weights, Y.multiply(V))
-        return self.adjoint(self.test.matrix.multiply(V))
+            return Y.multiply(V)
+        return self.operator.matrix.adjoint_multiply(scale_rows(self.weights, self.test.matrix.multiply(V)))
 
     def adjoint(self, X: Array) -> Array:
         """Return L*X = Ξ⁻¹L'ΞX, the adjoint in the weighted inner product."""

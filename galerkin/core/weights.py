@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from galerkin.backends import Array, Layout
+from galerkin.backends import Array, Layout, scale_rows
 from galerkin.errors import InputError
 
 
@@ -37,3 +37,8 @@ def normalised(weights: Array | None, rows: Layout) -> Array | None:
         return None
     scaled = np.ldexp(weights, -np.frexp(rows.peaks(weights))[1])
     return np.where(scaled < 1e-300, 0.0, scaled)
+
+
+def weighted_norms(X: Array, weights: Array | None, rows: Layout) -> Array:
+    """Return √(Σξᵢ|xᵢ|²) for a vector, or for each column."""
+    return rows.norms(scale_rows(None if weights is None else np.sqrt(weights), X))
