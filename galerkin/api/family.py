@@ -111,7 +111,7 @@ class Family:
 
     @property
     def basis(self) -> Array:
-        """A copy of this process's rows of the orthonormal basis Φ, as `project` and `report` take it."""
+        """A copy of this process's rows of the basis Φ, as `project` and `report` take it."""
         return np.array(self._reduced.basis) if self._reduced else np.empty((len(self._loads), 0))
 
     def _weights(self, mu: Any) -> tuple[Array, Array]:

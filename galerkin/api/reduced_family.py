@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from galerkin.backends import Array, DenseMatrix, Layout, Matrix, scale_rows
-from galerkin.backends.products import reciprocal, triple_product
+from galerkin.backends.products import triple_product
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.core.operators import Operator
 from galerkin.resources import require_memory
@@ -40,7 +40,10 @@ def _sketch(rows: Layout) -> sp.csc_array:
 
 
 class ReducedFamily:
-    """Holds an orthonormal Φ, each Cᵢ = Φ'KᵢΦ, and Φ'fⱼ. `theta` is a typical θ, which sets the row scales."""
+    """Holds Φ, each Cᵢ = Φ'KᵢΦ, and Φ'fⱼ. `theta` is a typical θ, which gives each row of K its size.
+
+    Φ is orthonormal with those sizes as weights, which keeps a penalty row from swamping every entry of C.
+    """
 
     def __init__(self, terms: Sequence[Operator], loads: Array, theta: Array) -> None:
         self.terms, self.loads, self.rows = terms, loads, terms[0].matrix.rows
@@ -53,7 +56,9 @@ class ReducedFamily:
         self.matrices = np.empty((len(terms), 0, 0), dtype)
         self.projected_loads = np.empty((0, loads.shape[1]), dtype)
         sizes = sum(abs(weight) * term.magnitude(ones) for weight, term in zip(theta, terms, strict=True))
-        self._row_scale, self._sketch = reciprocal(np.asarray(sizes)), _sketch(self.rows)
+        largest = self.rows.peaks(np.asarray(sizes)) or 1.0
+        self.weights = np.where(sizes > 1e-200 * largest, sizes / largest, 1.0)
+        self._row_scale, self._sketch = 1 / self.weights, _sketch(self.rows)
         self._images = self._sketched(loads)
         self._stale = True
 
@@ -74,11 +79,12 @@ class ReducedFamily:
         if not (size := self.rows.norms(x)):
             return False
         v = x / size
-        for _ in range(2):
-            v = v - self.basis @ self.rows.inner(self.basis, v)
-        if (left := self.rows.norms(v)) < _DEPENDENT:
+        for _ in range(3):
+            v = v - self.basis @ self.rows.inner(self.basis, self.weights * v)
+        if self.rows.norms(v) < _DEPENDENT:
             return False
-        v, k, dtype = v / left, self.dimension, np.result_type(v, self._columns)
+        v /= self.rows.norms(np.sqrt(self.weights) * v)
+        k, dtype = self.dimension, np.result_type(v, self._columns)
         if k == len(self._columns) or dtype != self._columns.dtype:
             require_memory((2 * k + 8) * v.nbytes, f"a basis of {2 * k + 8} columns")
             columns = np.empty((2 * k + 8, len(v)), dtype)

@@ -198,6 +198,7 @@ def stream_through(
             f"{source.name} has shape {source.shape}, but the matrix needs {solver.shape[0]} rows."
         )
     parts: list[Solution] = []
+    solver.expect(source.count)
 
     def apply(F: Array) -> Array:
         solution = solver.solve(F, **options)

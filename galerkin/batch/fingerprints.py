@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,15 @@ _TICK = 2 * 10**9  # nanoseconds: a file younger than this could change again an
 
 def _stamp(status: os.stat_result) -> list[int]:
     return [status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def identity(path: str) -> tuple[Hashable, int]:
+    """Return what every path to one file has in common, and the file's size: 0 if it is missing."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return path, 0
+    return (status.st_dev, status.st_ino) if status.st_ino else path, status.st_size
 
 
 def _digest(path: str) -> str:

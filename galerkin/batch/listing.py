@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from galerkin.batch.jobs import Job, check_all
 from galerkin.errors import InputError
+from galerkin.formats.cells import Row, read_sheet
+from galerkin.formats.inputs import file_name, naming
 
 COLUMNS = tuple(field.name for field in fields(Job))
 # A column that looks meant to change the result is never passed over as a note.
@@ -38,9 +40,6 @@ def read_jobs(source: Any, rtol: float, *, need_rhs: bool = True) -> JobList:
             return JobList(check_all(entries, os.getcwd(), rtol), None, [])
         except InputError as error:
             raise InputError(f"the list of jobs: {error}") from None
-    from galerkin.formats.cells import read_sheet
-    from galerkin.formats.inputs import file_name, naming
-
     name, sheet = file_name(source), read_sheet(source)
     path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
     with naming(name):
@@ -68,7 +67,7 @@ def _plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.casefold())
 
 
-def _find_header(rows: list[Any]) -> int:
+def _find_header(rows: list[Row]) -> int:
     """Return the first row that names the columns `name` and `matrix`, or failing that, most columns."""
     best, most = 0, 0
     for index, row in enumerate(rows):
@@ -104,7 +103,7 @@ def _columns(headings: list[str], line: int, need_rhs: bool) -> list[str | None]
 
 
 def _entries(
-    rows: list[Any], columns: list[str | None], separator: str | None
+    rows: list[Row], columns: list[str | None], separator: str | None
 ) -> Iterator[tuple[str, Job | InputError]]:
     for line, cells in rows:
         texts = {column: cell for column, cell in zip(columns, cells, strict=False) if column and cell}

@@ -3,13 +3,13 @@
 import hashlib
 import heapq
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
+from galerkin.batch.fingerprints import identity
 from galerkin.batch.jobs import Job
 
 T = TypeVar("T")
@@ -81,12 +81,8 @@ def tasks_for(jobs: Sequence[Job], lanes: int, machines: int = 1) -> list[Task]:
 
     @cache
     def look(path: str | None) -> tuple[Hashable, float]:
-        try:
-            status = os.stat(path or "")
-        except OSError:
-            return path, 0
-        size = status.st_size * (5 if str(path).lower().endswith(_PACKED) else 1)
-        return (status.st_dev, status.st_ino) if status.st_ino else path, size
+        key, size = identity(path) if path else (None, 0)
+        return key, size * (5 if str(path).lower().endswith(_PACKED) else 1)
 
     def task(bundles: list[Bundle]) -> Task:
         members = [job for bundle in bundles for job in bundle]

@@ -1,24 +1,24 @@
 """Do a bundle of jobs: read, report, solve, and leave each solution where it can be published from."""
 
-import os
 import time
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from galerkin.api.solving import Solver
 from galerkin.backends import Array
-from galerkin.batch.fingerprints import Fingerprint, fingerprinting, of_result
+from galerkin.batch.fingerprints import Fingerprint, fingerprinting, identity, of_result
 from galerkin.batch.folder import staged
 from galerkin.batch.jobs import Job
-from galerkin.batch.plan import STREAMED_BYTES, Bundle
+from galerkin.batch.plan import PROCESS_BYTES, STREAMED_BYTES, Bundle
 from galerkin.batch.records import Record, failure, record_of
 from galerkin.core.operators import FixedPoint
 from galerkin.errors import GalerkinError, InputError
 from galerkin.formats import read_matrix, read_system, read_vectors
 from galerkin.formats.numpy_files import write_npy
+from galerkin.resources import using_memory
 
 Facts = dict[str, Any]  # what a record says of a solve, with a list wherever each column has a value
 
@@ -34,6 +34,7 @@ class Desk:
 
     def __init__(self, staging: str, memory: float, report_only: bool) -> None:
         self.staging, self.memory, self.report_only = staging, memory, report_only
+        self._sharing = Counter[str]()
         self._clear()
 
     def _clear(self) -> None:
@@ -47,12 +48,18 @@ class Desk:
         self._inputs: dict[str, Fingerprint] = {}
         self._set_up_for = ""
 
+    def do_all(self, bundles: list[Bundle]) -> Iterator[list[Record]]:
+        """Yield the records of each bundle."""
+        self._sharing = Counter(job.matrix for bundle in bundles for job in bundle if not job.basis)
+        yield from map(self.do, bundles)
+
     def do(self, bundle: Bundle) -> list[Record]:
         """Return a record for each job. No fault of a job gets out of here."""
         start, records = time.perf_counter(), dict[str, Record]()
         try:
-            self._prepare(bundle[0])
-            records = {record["name"]: record for record in self._work(bundle)}
+            with using_memory(max(self.memory, 2 * PROCESS_BYTES)):
+                self._prepare(bundle[0])
+                records = {record["name"]: record for record in self._work(bundle)}
         except Exception as error:
             records = {job.name: failure(job, error) for job in bundle}
         seconds = round((time.perf_counter() - start) / len(bundle), 6)
@@ -80,13 +87,8 @@ class Desk:
         return of_result(staged(self.staging, job))
 
     def _prepare(self, job: Job) -> None:
-        key = (
-            os.path.realpath(job.matrix) if self._key else job.matrix,
-            job.variable,
-            job.fixed_point,
-            job.rhs is None,
-        )
-        if not self._key or key != (os.path.realpath(self._key[0]), *self._key[1:]):
+        key = identity(job.matrix)[0], job.variable, job.fixed_point, job.rhs is None
+        if key != self._key:
             self._clear()
             with self.reading(job.matrix) as self._inputs["matrix"]:
                 K, self.stored_rhs = self.read_system(job)
@@ -203,6 +205,7 @@ class Desk:
     def _with_solver(self, job: Job, call: Any) -> Any:
         """Call the shared solver. One that has given up is dropped, so that no job inherits its failure."""
         solver, self._solver = self._solver or Solver(self.K), None
+        solver.expect(self._sharing[job.matrix] or 1)
         try:
             result = call(solver, rtol=job.rtol, atol=job.atol, maxiter=job.maxiter)
         except InputError:
@@ -219,10 +222,8 @@ class Desk:
         }
 
     def is_streamed(self, job: Job) -> bool:
-        with suppress(OSError):
-            if job.rhs and job.rhs.lower().endswith(".npy"):
-                return os.path.getsize(job.rhs) > min(STREAMED_BYTES, self.memory / 16)
-        return False
+        large = min(STREAMED_BYTES, self.memory / 16)
+        return str(job.rhs).lower().endswith(".npy") and identity(job.rhs)[1] > large
 
     def _stream(self, job: Job) -> Record:
         from galerkin.api.streaming import Columns, map_columns, stream_through

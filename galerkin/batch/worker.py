@@ -4,6 +4,7 @@ It is a fresh interpreter: a forked child dies in threaded numerical code, and `
 import the user's script again. It ends as soon as the pipe from its parent closes, however the parent ended.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -21,6 +22,9 @@ from galerkin.batch.records import Record
 _START = "import signal as s; s.signal(s.SIGINT, s.SIG_IGN); from galerkin.batch.worker import serve; serve()"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
+# Otherwise glibc hands each small job's buffers back to the system, and faults them in again for the next.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
+
 
 class Died(Exception):
     """The worker is gone. The message says how."""
@@ -30,7 +34,7 @@ class Worker:
     """The parent's end. `settings` are the arguments of a `Desk`."""
 
     def __init__(self, threads: int, *settings: Any) -> None:
-        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        environment = _ALLOCATOR | dict(os.environ) | dict.fromkeys(_THREAD_VARIABLES, str(threads))
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         self._settings = settings
         self._process: Any = subprocess.Popen(
@@ -86,16 +90,18 @@ def serve() -> None:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
+    gc.disable()  # importing makes many objects and no garbage
     from galerkin.batch.work import Desk
 
+    gc.freeze()
+    gc.enable()
     desk = None
     while True:
         settings, bundles = inbox.get()
         desk = desk or Desk(*settings)
-        for bundle in bundles:
-            reply = pickle.dumps(desk.do(bundle))
+        for records in desk.do_all(bundles):
             try:
-                replies.write(reply)
+                replies.write(pickle.dumps(records))
                 replies.flush()
             except OSError:
                 os._exit(0)

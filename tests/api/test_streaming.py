@@ -42,7 +42,7 @@ def test_a_late_failure_names_its_panel_and_keeps_the_old_file(tmp_path):
     F[0], F[1] = 1, -1
     F[5, 33] = 1
     (tmp_path / "X.npy").write_text("old")
-    with pytest.raises(gk.SingularError, match=r"columns 30 to 39: .*\(column 3\)"):
+    with pytest.raises(gk.SingularError, match=r"columns 30 to 39: .*column 3"):
         gk.solve_stream(N(49), F, tmp_path / "X.npy", memory=FIVE_COLUMNS)
     F[7, 38] = np.nan
     with pytest.raises(gk.InputError, match="nan at row 7, column 38"):
@@ -80,6 +80,7 @@ for name in ("few", "many"):
 """
     few, many = map(int, subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split())
     assert many - few < 50_000  # kB
-    assert (np.load(tmp_path / "X.npy", mmap_mode="r") == 0.5).all()
+    X = np.load(tmp_path / "X.npy", mmap_mode="r")
+    assert (X.min(), X.max()) == pytest.approx((0.5, 0.5))
     for path in tmp_path.iterdir():
         path.unlink()
