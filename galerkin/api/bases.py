@@ -61,6 +61,8 @@ def build_projection(
     operator: Operator, basis: Any, weights: Any, test: Any, normal: bool = False
 ) -> Projection:
     """Check a user's basis, weights and test space, and return their projection."""
+    if operator.owner:
+        return operator.owner.projection(basis, weights, test)
     weights = as_weights(weights, operator.matrix.rows)
     with using_threads(operator.matrix.rows.threads()):
         if not isinstance(test, str) or is_builder(test):

@@ -24,6 +24,8 @@ def report(
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"`seed` must be a whole number that is not negative, but it is {seed!r}.")
     operator = as_operator(K)
+    if operator.owner:
+        return operator.owner.report(basis, weights=weights, test=test, seed=seed)
     rows = operator.matrix.rows
     result = _report(operator, basis, weights, test, seed)
     del operator

@@ -14,6 +14,7 @@ class Operator:
 
     matrix: Matrix
     iteration: Matrix | None = None
+    owner: Any = None  # an `Equation` with its own `projection` and `report`, which then serve instead
 
     def iterate(self, X: Array, adjoint: bool = False) -> Array:
         """Return AX or A'X, where A = I − L."""
