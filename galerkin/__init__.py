@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `galerkin --help` waits for neither SciPy nor Numba.
 _HOMES = {
     "BatchResult": "batch.summary",
+    "Certificate": "diagnostics.certificates_result",
     "ConvergenceError": "errors",
     "Family": "api.family",
     "FixedPoint": "core.operators",
@@ -19,6 +20,7 @@ _HOMES = {
     "SingularError": "errors",
     "Solution": "solvers.solution",
     "Solver": "api.solving",
+    "certify": "api.certifying",
     "project": "api.projecting",
     "read_matrix": "formats",
     "read_system": "formats",

@@ -24,7 +24,8 @@ Guess = Callable[[Any], Array | None]  # from a slice or list of columns to thei
 _ACCEPTED_BY = np.array(["", "residual", "refinement"])
 
 
-def _ldexp(values: Array, exponents: Array) -> Array:
+def times_powers_of_two(values: Array, exponents: Array) -> Array:
+    """Scale each real or complex column by its own power of two."""
     with np.errstate(over="ignore"):
         if values.dtype.kind == "c":
             return np.ldexp(np.ascontiguousarray(values).view(float), exponents.repeat(2)).view(complex)
@@ -109,6 +110,8 @@ class Run:
     def _probe_alone(self, count: int, remaining: int) -> None:
         """Solve the probes first if they would not fit in the block that the columns need anyway."""
         probes, method = self.engine.probes(self.adjoint), self.engine.method
+        if probes.wanted and method and method.by_column:
+            probes.try_positive_vector(method)
         if probes.wanted and method and not method.direct and count + COUNT > width_for(max(count, 2)):
             block = Block(probes, np.empty((len(self.X), 0), probes.system.dtype), ride=True)
             block.aim(np.empty(0), self.tolerances.maxiter, 1.0)
@@ -123,7 +126,7 @@ class Run:
         count, scaled = block.count, scale != 1 or exponents.any()
         shift, sign = exponents + (math.frexp(scale)[1] - 1), math.copysign(1, scale)
         if guess is not None and scaled:
-            guess = sign * _ldexp(guess, -shift)
+            guess = sign * times_powers_of_two(guess, -shift)
         if guess is not None and engine.null:
             guess = without(engine.null.left if self.adjoint else engine.null.right, guess, layout)
         block.start_from(guess)
@@ -132,7 +135,7 @@ class Run:
         self.method = engine.method.name if engine.method else engine.attempts[-1].method
         x = block.x[:, :count]
         if scaled:
-            x = sign * _ldexp(x, shift)
+            x = sign * times_powers_of_two(x, shift)
             peaks = layout.peaks(x)
             if (~((peaks >= np.finfo(float).tiny) & np.isfinite(peaks)) & (block.now.size[:count] > 0)).any():
                 raise InputError("the solution lies outside the range of float64. Rescale the matrix or f.")
@@ -161,7 +164,7 @@ class Run:
             not 1e-60 < sizes.min() <= sizes.max() < 1e60
             and (exponents := np.frexp(layout.peaks(f))[1]).any()
         ):
-            f = _ldexp(f, -exponents)
+            f = times_powers_of_two(f, -exponents)
             block = Block(probes, f, ride=ride)
             sizes = block.given.plain[:count]
         tau: Any = max(float(options.rtol), 1e-15)

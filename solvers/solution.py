@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Solution:
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything but x, ready for strict JSON: what is not finite becomes None."""
-        record = {name: _plain(value) for name, value in vars(self).items() if name not in ("x", "attempts")}
+        record = {name: as_json(value) for name, value in vars(self).items() if name not in ("x", "attempts")}
         return {"version": 1, **record, "attempts": [asdict(attempt) for attempt in self.attempts]}
 
     def __str__(self) -> str:
@@ -55,15 +56,26 @@ class Solution:
         ]
         bounds = np.array(self.absolute_error_bound, float)
         if bounds.size and np.isfinite(bounds).all():
-            lines.append(f"  proved bound on the error of any entry: {bounds.max():.2g}")
+            lines.append(f"  proved bound on the error of any entry: {rounded_outwards(bounds.max())}")
         if self.singular:
             lines.append("  The matrix is singular: this is the solution of least norm.")
         return "\n".join(lines)
 
 
-def _plain(value: Any) -> Any:
+def rounded_outwards(bound: float, up: bool = True) -> str:
+    """Write a bound with two digits, so that it is still a bound."""
+    digits = Context(prec=2, rounding=ROUND_CEILING if up else ROUND_FLOOR).create_decimal_from_float(
+        float(bound)
+    )
+    return f"{float(digits):.2g}"
+
+
+def as_json(value: Any) -> Any:
+    """Return numbers, arrays and dictionaries of them as strict JSON takes them."""
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [as_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

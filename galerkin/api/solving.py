@@ -56,11 +56,12 @@ class Solver:
         coordinates: Any = None,
         recycle: bool = True,
         threads: int | None = None,
+        certify: bool = False,
     ) -> None:
         check_count("threads", threads)
         self._tolerances = Tolerances(rtol=rtol, atol=atol, maxiter=maxiter)
         self._hints = method, preconditioner, deflation, near_nullspace, coordinates
-        self._recycle, self._threads = recycle, threads
+        self._recycle, self._threads, self._certify = recycle, threads, certify
         self._recycler: Recycler | None = None
         self._lock = threading.RLock()
         self._take(K, None)
@@ -81,6 +82,7 @@ class Solver:
                 settings_for(operator, *self._hints, reusable=self._lasting),
             )
             self._engine = earlier.updated(system, settings) if earlier else Engine(system, settings)
+        self._certifiers: dict[bool, Any] = {}
         self._K, self._operator, self._layout = K, operator, operator.matrix.rows
         self._snapshot = (
             Snapshot(getattr(K, "A", None) if operator.iteration else K) if self._lasting else None
@@ -116,6 +118,7 @@ class Solver:
         rtol: float | None = None,
         atol: float | None = None,
         maxiter: int | None = None,
+        certify: bool | None = None,
     ) -> Solution:
         """Solve Kx = f, or with `adjoint` K'x = f, for a vector or columns. Options given here hold for this call."""
         changes: dict[str, Any] = {"rtol": rtol, "atol": atol, "maxiter": maxiter}
@@ -126,9 +129,12 @@ class Solver:
             adjoint,
             x0,
             self._recycle,
+            self._certify if certify is None else certify,
         )
 
-    def _solve(self, F: Any, tolerances: Tolerances, adjoint: bool, x0: Any, recycle: bool) -> Solution:
+    def _solve(
+        self, F: Any, tolerances: Tolerances, adjoint: bool, x0: Any, recycle: bool, certify: bool = False
+    ) -> Solution:
         with self._lock, using_threads(self._threads):
             if self._snapshot and self._layout.any(self._snapshot.is_stale()):
                 self.update(self._K)
@@ -144,7 +150,29 @@ class Solver:
             except ConvergenceError as error:
                 error.solution = self._shaped(error.solution, f, F)
                 raise
+            if certify:
+                bounds = self._certifier(adjoint).bounds(columns, solution.x)
+                single = bounds is not None and f.ndim == 1
+                solution = replace(solution, absolute_error_bound=bounds.item() if single else bounds)
             return self._shaped(solution, f, F)
+
+    def _certifier(self, adjoint: bool) -> Any:
+        from galerkin.diagnostics.certificates import Certifier
+
+        if adjoint not in self._certifiers:
+            self._certifiers[adjoint] = Certifier(self._engine, adjoint=adjoint)
+        return self._certifiers[adjoint]
+
+    def certify(self, F: Any, x: Any, *, adjoint: bool = False, sharp: bool = False) -> Any:
+        """Return `galerkin.certify`'s certificate for any x, on this set-up. The proof is found only once."""
+        from galerkin.api.certifying import certificate_for
+
+        with self._lock, using_threads(self._threads):
+            if self._snapshot and self._layout.any(self._snapshot.is_stale()):
+                self.update(self._K)
+            return certificate_for(
+                self._certifier(adjoint), self._layout.take(F, "the right-hand side"), x, sharp
+            )
 
     def _start(self, x0: Any, X: Array) -> Array:
         start = clean_dense([x0], "x0") if np.isscalar(x0) else self._layout.take(x0, "x0")
@@ -225,6 +253,7 @@ def solve(K: Any, F: Any, *, x0: Any = None, **options: Any) -> Solution:
         coordinates: the positions of the nodes, from which rigid-body modes are made.
         recycle=True: start from earlier solutions where that helps.
         threads: by default, all the cores that this process may use.
+        certify=False: also prove `absolute_error_bound`, on max|x − x*|, where that can be done.
 
     Raises `InputError`, `SingularError`, or `ConvergenceError`, whose `solution` is the best reached.
     """

@@ -6,6 +6,7 @@ from functools import partial
 import typer
 
 from galerkin.cli.batch import batch
+from galerkin.cli.certify import certify
 from galerkin.cli.convert import convert
 from galerkin.cli.demo import demo
 from galerkin.cli.output import failure
@@ -24,7 +25,7 @@ app = typer.Typer(
 )
 
 
-for command in (demo, report, solve, batch, convert):
+for command in (demo, report, solve, certify, batch, convert):
     app.command()(command)
 
 

@@ -84,6 +84,7 @@ def solve(
     variable: Annotated[
         str | None, typer.Option(metavar="NAME", help="The matrix to take from a MAT file.")
     ] = None,
+    certify: Annotated[bool, typer.Option("--certify", help="Also prove a bound on the error.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")] = False,
 ) -> None:
     """Solve Kx = f for one or many right-hand sides. Nothing is written unless all are solved."""
@@ -91,6 +92,10 @@ def solve(
 
     ranks = current_ranks()
     check_split(split)
+    if certify and project_on:
+        raise InputError(
+            "--certify is for full solves. For a projected one, run `galerkin certify --basis` on it."
+        )
     ranks.once(lambda: _check_result(output, [matrix, rhs, coordinates, Path(project_on or "")]))
     with showing_progress():
         if rhs:
@@ -116,12 +121,15 @@ def solve(
                     coordinates=nodes,
                     threads=threads,
                     split=split,
+                    certify=certify,
                 )
             except ConvergenceError as error:
                 if json:
                     print_json(error.solution.to_dict())
                 raise
             x, record, text = solution.x, solution.to_dict(), str(solution)
+            if certify and solution.absolute_error_bound is None:
+                text += "\n  No bound on the error is proved. `galerkin certify` says why."
         ranks.write_vectors(output, x)
     if json:
         print_json(record)
