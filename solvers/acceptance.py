@@ -21,7 +21,6 @@ from galerkin.solvers.system import ROUNDING
 
 Review = Callable[[int, float], None]
 
-_MARGIN = 8  # an estimate from two probes is this many times too low about once in 64
 _UNLIMITED = 2**60
 
 
@@ -98,7 +97,11 @@ class Block:
         return self.own & ~self.accepted & (self.iterations < self.limit)
 
     def _attainable(self, columns: Array) -> float:
-        return float(np.fmax(2 * self._shortfall() * self.tau, (_MARGIN * self.estimate) ** 2)[columns].max())
+        return float(
+            np.fmax(2 * self._shortfall() * self.tau, (self.probes.margin * self.estimate) ** 2)[
+                columns
+            ].max()
+        )
 
     def _measure(self) -> None:
         self.fresh = False
@@ -127,7 +130,7 @@ class Block:
                 self.now = replace(self.now, probed=self.system.probe(self.r, probes.projections))
         if probes.gain == np.inf:
             return shortfall, np.zeros(len(shortfall))
-        judged, allowed = self.own & ~self.accepted, np.sqrt(self.tau) / _MARGIN
+        judged, allowed = self.own & ~self.accepted, np.sqrt(self.tau) / self.probes.margin
         self.estimate[judged] = np.maximum(probes.error(self.now) / self.now.size, ROUNDING)[judged]
         noise = ROUNDING * self.system.spread  # in the residual, as a share of ‖x‖
         clear = (noise * probes.gain <= allowed) & (noise * self.now.size <= 0.1 * self.given.scaled)
@@ -176,7 +179,9 @@ class Block:
             start, d = system.measure(r), np.zeros(r.shape, r.dtype)
             if not np.isfinite(start.scaled).all():
                 return
-            fall = np.nan_to_num(tau * size / (_MARGIN * probes.gain * start.scaled)).clip(1e-10, 1e-2)
+            fall = np.nan_to_num(tau * size / (self.probes.margin * probes.gain * start.scaled)).clip(
+                1e-10, 1e-2
+            )
             spent = np.zeros(len(columns), int)
             goal = Goal(
                 fall * start.plain,
@@ -196,7 +201,7 @@ class Block:
             # With no probes, a small correction could be a slow one: only one far below τ is believed.
             proven = error <= (np.maximum(1e-3 * tau, 4 * ROUNDING) if probes.hopeless else tau)
             small = (self._shortfall()[columns] <= 1) & (
-                proven if probes.hopeless else error <= np.sqrt(tau) / _MARGIN
+                proven if probes.hopeless else error <= np.sqrt(tau) / self.probes.margin
             )
             done = small | proven
             self._refuse_noise(columns[done])

@@ -48,6 +48,7 @@ class Method(ABC):
 
     name: str
     direct = False
+    by_column = False  # every column costs as much as the first, so probes cannot ride for free
     width = WIDEST  # the most columns that `improve` takes
     work = 0.0  # matrix entries that one iteration passes over
 

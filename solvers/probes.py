@@ -11,8 +11,9 @@ import numpy as np
 
 from galerkin.backends import Array
 from galerkin.kernels.blocks import copy_into
+from galerkin.solvers.method import Abandoned, Goal, Method
 from galerkin.solvers.nullspace import without
-from galerkin.solvers.system import Residual, System
+from galerkin.solvers.system import Residual, StoredSystem, System
 
 COUNT = 2
 _DRAWS = np.random.default_rng(2010).uniform(
@@ -28,10 +29,41 @@ class Probes:
         self.solutions: Array | None = None
         self.guess: Array | None = None  # the solutions for a nearby matrix
         self.gain = np.inf  # estimates the Frobenius norm of (DK)⁻¹
-        self.least = system.least_singular_value  # where this is known, no probes are needed
-        if self.least:
-            self.gain = float(system.rows.max(1 / system.row_scale.min(initial=np.inf)) / self.least)
+        self.least, self.margin = 0.0, 8.0  # an estimate from two probes is 8 times too low about once in 64
+        self._prove(system.least_singular_value)
+        self._may_be_m_matrix = system.symmetric and isinstance(system, StoredSystem) and cokernel is None
         self.hopeless = False  # rounding keeps them from being solved, so only refinement can judge
+
+    def _prove(self, least: float) -> None:
+        """Take a lower bound on the singular values in place of probes, unless it is too low to be of use."""
+        if least > 0:
+            gain = float(self.system.rows.max(1 / self.system.row_scale.min(initial=np.inf))) / least
+            if gain < 1e10:
+                self.least, self.gain, self.margin = least, gain, 1.0
+
+    def try_positive_vector(self, method: Method) -> None:
+        """Do without probes if K is a symmetric M-matrix, at a third of their cost.
+
+        If no off-diagonal entry is positive, and v and Kv are, then λmin ≥ min(Kv/v) (Collatz).
+        """
+        system: Any = self.system
+        possible, self._may_be_m_matrix = self._may_be_m_matrix and system.dtype.kind == "f", False
+        layout = system.rows
+        if not possible or layout.any(
+            system.facts.magnitudes + system.facts.sums > (2 + 1e-14) * system.facts.diagonal
+        ):
+            return
+        v, r = np.zeros((layout.local_size, 1)), np.ones((layout.local_size, 1))
+        for share in (0.05, 0.01, 0.001):
+            target, limit = np.array([share * layout.size**0.5]), np.array([20])
+            try:
+                method.improve(v, r, Goal(target, np.inf * target, limit, 0 * limit, lambda *_: None), False)
+            except Abandoned:
+                return
+            r = 1 - system.multiply(v)
+            image = 1 - r[:, 0] - 1e-14 * layout.peaks(v) * system.facts.magnitudes  # less its rounding
+            if not layout.any(~((image > 0.1) & (v[:, 0] > 0))):
+                return self._prove(-float(layout.max((-image / v[:, 0]).max(initial=-np.inf))))
 
     @property
     def wanted(self) -> bool:

@@ -51,9 +51,7 @@ class BlockTriangular(Preconditioner):
         z, count = new_block(len(b), b.shape[1], self.dtype), len(self.free)
         z[count:] = self.second.apply(take_rows(b, self.bound))
         rest, bounds = take_rows(b, self.free), split_rows(self.coupling.indptr, b.shape[1])
-        over_rows(
-            sweeps.subtract_product, bounds, rows_of(self.coupling), z[count:], rest, True, rest, tag(b)
-        )
+        over_rows(sweeps.subtract_product, bounds, rows_of(self.coupling), z[count:], rest, rest, tag(b))
         z[:count] = self.first.apply(rest)
         return take_rows(z, self.places)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from galerkin.kernels.compiler import Array, Rows, kernel
 from galerkin.kernels.lanes import Width, load, store, wide, zeros
-from galerkin.kernels.sweeps import less_row
+from galerkin.kernels.sweeps import AHEAD, less_row
 
 # Added to b, so that what a sweep spreads from a point source never decays into slow subnormal numbers.
 _FLOOR = 1e-18
@@ -19,7 +19,7 @@ def negated_product(start: int, stop: int, sums: Array, K: Rows, p: Array, q: Ar
     """q = −Kp in double precision, and p'Kp."""
     energy = zeros(sums, W)
     for i in range(start, stop):
-        row = less_row(zeros(sums, W), K, i, p, W, len(W) > 1)
+        row = less_row(zeros(sums, W), K, i, p, W, AHEAD * (len(W) > 1))
         store(q, i, row)
         energy -= row * load(p, i, W)
     store(sums, 0, energy)
@@ -100,7 +100,7 @@ def measure(
     for i in range(start, stop):
         row, residual = np.uint64(i), load(f, i, W)
         if not fresh:
-            residual = less_row(residual, K, i, x, W, len(W) > 1)
+            residual = less_row(residual, K, i, x, W, AHEAD * (len(W) > 1))
             size += load(x, i, W) * load(x, i, W)
         store(r, i, residual)
         if len(probes):

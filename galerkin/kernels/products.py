@@ -7,87 +7,39 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from galerkin.errors import ResourceError
-from galerkin.kernels.compiler import Array, Rows, inline, kernel, rows_of
+from galerkin.kernels.compiler import Array, Rows, kernel, rows_of
 from galerkin.kernels.threads import Bounds, over_rows, split_rows
 
 _LIMIT = 2**31 - 1
-
-
-@inline
-def _accumulator(width: int, like: Array) -> tuple[Array, Array, Array]:
-    """Return a dense row of zeros, its marks, and room to list the columns that get used."""
-    return np.zeros(width, like.dtype), np.zeros(width, np.uint8), np.empty(width + 1, np.uint32)
-
-
-@inline
-def _add_row(B: Rows, row: int, factor: Any, sums: Array, marks: Array, used: Array, count: Any) -> Any:
-    """Add a multiple of a row of B, and return how many columns are now in use. Branches would be mispredicted."""
-    starts, columns, values = B
-    for k in range(starts[row], starts[row + np.uint32(1)]):
-        j = columns[k]
-        sums[j] += factor * values[k]
-        used[count] = j
-        count += np.uint64(marks[j] == 0)
-        marks[j] = 1
-    return count
-
-
-@inline
-def _drain(
-    sums: Array, marks: Array, used: Array, count: Any, columns: Array, values: Array, end: Any
-) -> None:
-    for k in range(count):
-        j = used[k]
-        columns[end + k], values[end + k] = j, sums[j]
-        sums[j], marks[j] = 0, 0
 
 
 @kernel
 def _product(
     start: int, stop: int, lengths: Array, columns: Array, values: Array, A: Rows, B: Rows, width: int
 ) -> int:
-    starts, indices, data = A
-    sums, marks, used = _accumulator(width, values)
+    """Gustavson's method, with no branch on whether a column is new to the row: that would be mispredicted."""
+    sums, marks, used = (
+        np.zeros(width, values.dtype),
+        np.zeros(width, np.uint8),
+        np.empty(width + 1, np.uint32),
+    )
     end = np.uint64(0)
     for i in range(start, stop):
         count = np.uint64(0)
-        for k in range(starts[i], starts[i + 1]):
-            count = _add_row(B, indices[k], data[k], sums, marks, used, count)
+        for k in range(A[0][i], A[0][i + 1]):
+            row, factor = A[1][k], A[2][k]
+            for m in range(B[0][row], B[0][row + np.uint32(1)]):
+                j = B[1][m]
+                sums[j] += factor * B[2][m]
+                used[count] = j
+                count += np.uint64(marks[j] == 0)
+                marks[j] = 1
         if end + count > len(columns):
             return i
-        _drain(sums, marks, used, count, columns, values, end)
-        lengths[i], end = count, end + count
-    return stop
-
-
-@kernel
-def _triple(
-    start: int,
-    stop: int,
-    lengths: Array,
-    columns: Array,
-    values: Array,
-    R: Rows,
-    A: Rows,
-    P: Rows,
-    inner: int,
-    width: int,
-) -> int:
-    starts, indices, data = R
-    sums, marks, used = _accumulator(width, values)
-    inner_sums, inner_marks, inner_used = _accumulator(inner, values)
-    end = np.uint64(0)
-    for i in range(start, stop):
-        reached = count = np.uint64(0)
-        for k in range(starts[i], starts[i + 1]):
-            reached = _add_row(A, indices[k], data[k], inner_sums, inner_marks, inner_used, reached)
-        for m in range(reached):
-            j = inner_used[m]
-            count = _add_row(P, j, inner_sums[j], sums, marks, used, count)
-            inner_sums[j], inner_marks[j] = 0, 0
-        if end + count > len(columns):
-            return i
-        _drain(sums, marks, used, count, columns, values, end)
+        for place in range(count):
+            j = used[place]
+            columns[end + place], values[end + place] = j, sums[j]
+            sums[j], marks[j] = 0, 0
         lengths[i], end = count, end + count
     return stop
 
@@ -148,9 +100,5 @@ def sparse_product(A: csr_array, B: csr_array, *, limit: int = _LIMIT) -> csr_ar
 
 
 def triple_product(R: csr_array, A: csr_array, P: csr_array, *, limit: int = _LIMIT) -> csr_array:
-    """Return RAP, a row at a time, so that neither RA nor AP is ever stored."""
-    arguments = rows_of(R), rows_of(A), rows_of(P), A.shape[1], P.shape[1]
-    dtype = np.result_type(R.dtype, A.dtype, P.dtype)
-    return build_rows(
-        _triple, split_rows(R.indptr, 40), P.shape[1], dtype, 2 * A.nnz, *arguments, limit=limit
-    )
+    """Return RAP."""
+    return sparse_product(R, sparse_product(A, P, limit=limit), limit=limit)

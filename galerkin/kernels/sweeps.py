@@ -12,33 +12,45 @@ import numpy as np
 from galerkin.kernels.compiler import Array, Rows, inline, kernel
 from galerkin.kernels.lanes import Width, load, prefetch, store, zeros
 
+AHEAD = 48  # entries to fetch ahead by. On a graph with no locality, that doubles a block's speed.
+
 
 @inline
-def less_row(total: Any, A: Rows, i: int, x: Array, W: Width, ahead: bool = False) -> Any:
-    """Return `total` minus row i of Ax. Fetching `ahead` doubles a block's speed on a graph with no locality."""
+def less_row(total: Any, A: Rows, i: int, x: Array, W: Width, ahead: int = 0) -> Any:
+    """Return `total` minus row i of Ax, asking for what the entry `ahead` places on will need."""
     starts, columns, values = A
-    row = np.uint64(i)
+    row, last = np.uint64(i), np.uint64(len(columns) - 1)
     for k in range(starts[row], starts[row + np.uint64(1)]):
         if ahead:
-            prefetch(x, columns[min(np.uint64(k) + np.uint64(48), np.uint64(len(columns) - 1))], W)
+            prefetch(x, columns[min(np.uint64(np.int64(k) + ahead), last)], W)
         total -= values[k] * load(x, columns[k], W)
     return total
 
 
 @kernel
-def subtract_product(
-    start: int, stop: int, A: Rows, x: Array, b: Array, keep: bool, out: Array, W: Width
-) -> None:
-    """out = b − Ax, or −Ax unless `keep`. With A = lower and out = x, this is the forward sweep from zero."""
+def subtract_product(start: int, stop: int, A: Rows, x: Array, b: Array, out: Array, W: Width) -> None:
+    """out = b − Ax. With A = lower and out = x, this is the forward sweep from zero."""
     for i in range(start, stop):
-        store(out, i, less_row(load(b, i, W) if keep else zeros(b, W), A, i, x, W))
+        store(out, i, less_row(load(b, i, W), A, i, x, W, AHEAD * (len(W) > 4)))
+
+
+@kernel
+def negate_product(start: int, stop: int, A: Rows, x: Array, scattered: bool, out: Array, W: Width) -> None:
+    """out = −Ax. `scattered` says that neighbouring rows read x in quite different places."""
+    if len(W) > 4 or (scattered and len(W) > 1):
+        for i in range(start, stop):
+            store(out, i, less_row(zeros(x, W), A, i, x, W, AHEAD))
+    else:
+        for i in range(start, stop):
+            store(out, i, less_row(zeros(x, W), A, i, x, W))
 
 
 @kernel
 def sweep_backwards(start: int, stop: int, lower: Rows, rest: Rows, b: Array, z: Array, W: Width) -> None:
     """One Gauss-Seidel sweep on z. The rows just updated come last in each sum, to shorten the wait for them."""
+    ahead = -AHEAD * (len(W) > 4)
     for i in range(stop - 1, start - 1, -1):
-        store(z, i, less_row(less_row(load(b, i, W), lower, i, z, W), rest, i, z, W))
+        store(z, i, less_row(less_row(load(b, i, W), lower, i, z, W, ahead), rest, i, z, W, ahead))
 
 
 @kernel
@@ -97,9 +109,11 @@ def fill_triangles(
 
 
 @kernel
-def scale_entries(start: int, stop: int, A: Rows, left: Array, right: Array, out: Array) -> None:
-    """Write the entries of diag(left) A diag(right), in the precision of `out`."""
+def scale_entries(start: int, stop: int, A: Rows, left: Array, right: Array, out: Rows) -> None:
+    """Write diag(left) A diag(right) into `out`, whose rows may be longer and are then left to end in zeros."""
     starts, columns, values = A
     for i in range(start, stop):
+        place = np.uint64(out[0][i])
         for k in range(starts[i], starts[i + 1]):
-            out[k] = left[i] * values[k] * right[columns[k]]
+            out[1][place], out[2][place] = columns[k], left[i] * values[k] * right[columns[k]]
+            place += np.uint64(1)

@@ -12,11 +12,12 @@ from benchmarks import families, peers
 from benchmarks.harness import Bench, Row, Run, fastest, load_rows
 
 TITLE = "Recycling and sequences"
-METHOD = """All on lognormal at rtol 1e-8, set-up included. The 256 sources are Gaussian bumps exp(−25r²) in the unit cube,
-at random places along a line, and have rank under 20 at that tolerance. The peer is the best one for a single
-column; solving each, it is timed on four columns and scaled. The sequence is twenty matrices with
-coefficients c·exp(0.02·j·h), h a fixed Gaussian field, and one right-hand side; there the peer starts from
-its last solution and keeps its preconditioner, either throughout or for five systems."""
+METHOD = """All on lognormal at rtol 1e-8, set-up included. The 256 sources are Gaussian bumps exp(−25r²) in the
+unit cube, at random places along a line, and have rank under 20 at that tolerance. The peer is the
+best one for a single column; solving each, it is timed on four columns and scaled. The sequence is
+twenty matrices with coefficients c·exp(0.02·j·h), h a fixed Gaussian field, and one right-hand
+side; there the peer starts from its last solution and keeps its preconditioner, either throughout
+or for five systems."""
 PEER, STEPS = "hypre, aggressive", 20
 
 

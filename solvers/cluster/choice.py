@@ -22,6 +22,8 @@ from galerkin.solvers.system import StoredSystem, System
 class KspMethod(Method):
     """A PETSc iteration, one column at a time. We decide when it stops, and never rely on its reason."""
 
+    by_column = True
+
     def __init__(self, system: System, solver: ksp.Ksp, patience: int) -> None:
         self.system, self.solver, self.patience, self.name = system, solver, patience, solver.name
 

@@ -50,12 +50,12 @@ class _Smoother:
 
     def start(self, b: Array, z: Array) -> None:
         """Sweep forwards from a zero guess, which needs only the lower triangle."""
-        over_rows(sweeps.subtract_product, self.bounds, self.lower, z, b, True, z, tag(b))
+        over_rows(sweeps.subtract_product, self.bounds, self.lower, z, b, z, tag(b))
 
-    def residual(self, b: Array, z: Array, out: Array) -> None:
+    def residual(self, z: Array, out: Array) -> None:
         """The residual just after `start`, which needs only the rest."""
         self.freeze(z)
-        over_rows(sweeps.subtract_product, self.bounds, self.rest, z, b, False, out, tag(b))
+        over_rows(sweeps.negate_product, self.bounds, self.rest, z, False, out, tag(z))
 
     def finish(self, b: Array, z: Array) -> None:
         self.freeze(z)
@@ -66,13 +66,22 @@ class _Transfer:
     """diag(left) M diag(right), between two levels."""
 
     def __init__(self, M: csr_array, left: Array, right: Array, dtype: Any) -> None:
-        self.bounds = split_rows(M.indptr, 2)
-        matrix, values = rows_of(M), np.empty(M.nnz, dtype)
-        over_rows(sweeps.scale_entries, self.bounds, matrix, left, right, values)
-        self.matrix: Rows = (matrix[0], matrix[1], frozen(values))
+        matrix, rows = rows_of(M), M.shape[0]
+        starts, longest = matrix[0], int(np.diff(M.indptr).max())
+        if (
+            rows * longest <= min(1.6 * M.nnz, 2**31, 4 * rows) and longest
+        ):  # short rows of one length run twice as fast
+            starts = frozen(np.arange(0, rows * longest + 1, longest, dtype=np.uint32))
+        out = starts, np.zeros(starts[-1], np.uint32), np.zeros(starts[-1], dtype)
+        self.bounds = split_rows(starts, 2)
+        over_rows(sweeps.scale_entries, self.bounds, matrix, left, right, out)
+        self.matrix: Rows = (starts, frozen(out[1]), frozen(out[2]))
 
-    def subtract(self, x: Array, out: Array, keep: bool) -> None:
-        over_rows(sweeps.subtract_product, self.bounds, self.matrix, x, out, keep, out, tag(x))
+    def negate(self, x: Array, out: Array) -> None:
+        over_rows(sweeps.negate_product, self.bounds, self.matrix, x, True, out, tag(x))
+
+    def subtract(self, x: Array, out: Array) -> None:
+        over_rows(sweeps.subtract_product, self.bounds, self.matrix, x, out, out, tag(x))
 
 
 def _coarsest_factor(A: csr_array, smoother: _Smoother) -> Factor | None:
@@ -134,9 +143,9 @@ class Cycle(Preconditioner):
         smoother.start(b, z)
         if not last:
             (restrict, prolong), coarse = self.transfers[depth], self._space[depth + 1][0]
-            smoother.residual(b, z, residual)
-            restrict.subtract(residual, coarse, keep=False)
-            prolong.subtract(self._descend(depth + 1, coarse), z, keep=True)
+            smoother.residual(z, residual)
+            restrict.negate(residual, coarse)
+            prolong.subtract(self._descend(depth + 1, coarse), z)
         smoother.finish(b, z)
         return z
 
