@@ -4,4 +4,4 @@ SUITES = (
     "solves",
     "reuse",
     "overheads",
-)
+    "cluster", "markov")

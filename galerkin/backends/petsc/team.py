@@ -36,7 +36,7 @@ class Team:
             )
         self.comm, self.rank, self.size, self.abort = comm, comm.rank, comm.size, abort
         self._large = pkl5.Intracomm(comm)  # sends arrays of any size without copying them
-        self.layout = DistributedLayout(PETSc.Comm(comm), 0)
+        self.layout = DistributedLayout(PETSc.Comm(comm), 0)  # type: ignore[call-arg]
 
     def memory(self) -> float:
         """Return the bytes that this rank may hold in all, if the ranks on its node divide what is free."""
