@@ -7,8 +7,10 @@ import typer
 
 from galerkin.cli.batch import batch
 from galerkin.cli.certify import certify
+from galerkin.cli.chain import chain
 from galerkin.cli.convert import convert
 from galerkin.cli.demo import demo
+from galerkin.cli.mdp import mdp
 from galerkin.cli.output import failure
 from galerkin.cli.ranks import COLLECTIVE, run_launched, without_petsc_options
 from galerkin.cli.report import report
@@ -25,7 +27,7 @@ app = typer.Typer(
 )
 
 
-for command in (demo, report, solve, certify, batch, convert):
+for command in (demo, report, solve, certify, batch, mdp, chain, convert):
     app.command()(command)
 
 

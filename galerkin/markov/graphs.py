@@ -43,9 +43,13 @@ class Classes:
 
 def classes(P: Any) -> Classes:
     """Return the communicating classes of a chain, with their periods. A stored zero is no transition."""
-    checked = chain(P)
-    labels, closed = components(checked)
-    return Classes(labels=labels, closed=closed, periods=periods(checked.csr, labels))
+    return classes_of(chain(P))
+
+
+def classes_of(P: Stochastic) -> Classes:
+    """Return `classes` for a checked chain."""
+    labels, closed = components(P)
+    return Classes(labels=labels, closed=closed, periods=periods(P.csr, labels))
 
 
 def sources(csr: csr_array) -> Array:

@@ -163,7 +163,7 @@ class MDP:
     ) -> "ProjectedPolicy":
         """Run policy iteration with each policy evaluated by TD(λ) in the span of `basis`.
 
-        It need not converge, so the result is the policy with the least proved loss, and says how the
+        It need not converge: the result is then the policy with the least proved loss. It says how the
         iteration ended. `weights` is a vector, "stationary", or a function of the policy's matrix.
         """
         from galerkin.markov.projected_policies import projected_policy_iteration

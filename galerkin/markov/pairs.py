@@ -19,8 +19,8 @@ from galerkin.backends.csr import magnitudes, scale_entries
 from galerkin.core.weights import as_weights
 from galerkin.errors import InputError
 from galerkin.markov.checks import Stochastic, chain, count, law, number, vector
-from galerkin.markov.graphs import sources
 from galerkin.markov.estimates import Batches, Estimate, estimate_amplification
+from galerkin.markov.graphs import sources
 from galerkin.markov.reduced import solve_projected, whitening
 from galerkin.markov.sampling import Sampler
 from galerkin.markov.transitions import dense, feature_rows, panel_height

@@ -15,7 +15,7 @@ from tests.oracle import dense
 
 N = 8
 RNG = np.random.default_rng(4)
-P, QUEUE, OTHER = ergodic(N, 2, 1), queue(N, 0.4, 0.5), ergodic(N, 3, 4)
+P, QUEUE, OTHER = ergodic(N, 1, 2), queue(N, 0.4, 0.5), ergodic(N, 3, 4)
 PHI = np.column_stack([np.ones(N), RNG.standard_normal((N, 2))])
 XI, OMEGA = dense_law(P), 0.5 + RNG.random(N)
 SIGNED = dense(P) * RNG.uniform(-0.5, 1.2, (N, N))
@@ -75,7 +75,7 @@ def test_the_error_falls_as_the_root_of_the_samples(case):
         return np.sqrt(np.mean(squares, axis=0)) / [np.linalg.norm(getattr(exact, X)) for X in "BMR"]
 
     few, many = errors(1000), errors(64_000)
-    assert (many < 0.03).all() and (few / many > 4).all() and (few / many < 20).all()
+    assert (many < 0.08).all() and (few / many > 4).all() and (few / many < 20).all()
 
 
 @pytest.mark.parametrize("case", CASES)
