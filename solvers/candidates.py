@@ -111,7 +111,7 @@ class Traits:
         easy = "its graph is an expander" if self.expander else "its diagonal dominates"
         saddle = NEVER if complex_entries or structure.constraint_rows(system) is None else 1
         found = [
-            ("aggregation", scalar * (15 if symmetric else 40), "it looks like diffusion on a mesh"),
+            ("aggregation", scalar * (15 if symmetric else 80), "it looks like diffusion on a mesh"),
             (
                 "classical",
                 scalar * (10 if symmetric else 15),
