@@ -100,6 +100,7 @@ class Family:
                 "rhs_coefficients to combine them."
             )
         self._functions = coefficients or (lambda mu: mu), rhs_coefficients or (lambda mu: 1.0)
+        options.setdefault("recycle", False)  # the basis does that work
         self._test, self._options = test, options
         self._solver: Solver | None = None
         self._reduced: ReducedFamily | None = None
@@ -157,7 +158,7 @@ class Family:
         solver, self._solver = self._solver, None  # one that fails is not used again
         if solver:
             solver.update(K)
-        solver = solver or Solver(K, **{"recycle": False} | self._options)
+        solver = solver or Solver(K, **self._options)
         f = self._loads @ phi
         if self._reduced and self.dimension:
             found = self._reduced.query(theta[None], phi[None], self._test)

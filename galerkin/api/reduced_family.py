@@ -152,7 +152,7 @@ def _solved(C: Array, b: Array, sums: Array) -> tuple[Array, Array]:
     except np.linalg.LinAlgError:
         if len(C) == 1:
             return np.zeros_like(b), np.full(1, np.inf)
-        c, epsilon = zip(*(_solved(C[[i]], b[[i]], sums[[i]]) for i in range(len(C))), strict=True)
-        return np.concatenate(c), np.concatenate(epsilon)
+        each = [_solved(C[[i]], b[[i]], sums[[i]]) for i in range(len(C))]
+        return np.concatenate([c for c, _ in each]), np.concatenate([epsilon for _, epsilon in each])
     epsilon = 10 * UNIT_ROUNDOFF * (np.abs(both[:, :, 1:]) @ sums[:, :, None]).max(axis=(1, 2), initial=0)
     return both[:, :, 0], np.where(np.isnan(epsilon), np.inf, epsilon)

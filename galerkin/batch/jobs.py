@@ -80,7 +80,7 @@ def _check_name(name: Any) -> None:
 
 def check_number(name: str, value: Any, least: float) -> float:
     """Return an option as a float, if it is finite and at least `least`."""
-    if isinstance(value, bool) or not (isinstance(value, float | Real) and least <= value < math.inf):
+    if isinstance(value, bool) or not (isinstance(value, float | Real) and least <= float(value) < math.inf):
         raise InputError(f"{name} must be a finite number of at least {least:g}, but it is {value!r}.")
     return float(value)
 

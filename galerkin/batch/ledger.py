@@ -27,6 +27,7 @@ class Ledger:
         self.outcomes: dict[str, Outcome] = {}
         self.notes: list[str] = []
         self.unreported: dict[str, Record] = {}  # solved jobs, whose records are to gain a report
+        self.share_taken: float | None = None  # of the tasks, where other ranks take them too
         self._due = time.monotonic() + _REFRESH
 
     def _is_done(self, record: Record) -> bool:
@@ -56,6 +57,12 @@ class Ledger:
             (failed if record and record["status"] == "failed" else new).append(job)
         return [new, failed]
 
+    def begin(self, job: Job) -> None:
+        """Leave a record that stands if the job takes the whole run down, and sends it to the back next time."""
+        if job.name not in self.unreported:
+            with suppress(OSError):
+                self.folder.note(job, failure(job, "It was begun, but the ranks have not finished it."))
+
     def finish(self, job: Job, record: Record) -> None:
         """Publish what came of a job. Any thread may call this."""
         if (solved := self.unreported.get(job.name)) is None:
@@ -69,7 +76,10 @@ class Ledger:
 
     def tick(self) -> None:
         """Show the progress, and now and then bring the summaries up to date."""
-        announce("Reporting" if self.report_only else "Solving", len(self.outcomes) / max(len(self.mine), 1))
+        done = self.share_taken or len(self.outcomes) / max(len(self.mine), 1)
+        announce("Reporting" if self.report_only else "Solving", done)
+        if not self.mine:
+            return
         summary.page_template()  # ready by the time the workers are
         if (start := time.monotonic()) > self._due and len(self.mine) == len(self.jobs):
             with suppress(OSError):
@@ -85,7 +95,7 @@ class Ledger:
     def listed(self, jobs: Iterable[Job]) -> tuple[Outcome, ...]:
         return tuple(
             self.outcomes.get(job.name)
-            or (None if job.name in self.mine else self.stored_outcome(job))
+            or (None if job.name in self.mine and not self.share_taken else self.stored_outcome(job))
             or Outcome(name=job.name, status="pending")
             for job in jobs
         )

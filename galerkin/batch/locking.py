@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 def gate(private: Path) -> FileLock:
     """Return the lock that is held briefly, to enter the folder or to write what all shards share."""
-    return FileLock(private / "gate.lock")
+    return FileLock(private / "gate.lock", poll_interval=0.01)
 
 
 def _is_alive(run: Path) -> bool:

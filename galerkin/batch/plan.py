@@ -111,7 +111,7 @@ def tasks_for(jobs: Sequence[Job], lanes: int, machines: int = 1) -> list[Task]:
 
     groups = _grouped(jobs, lambda job: (look(job.matrix)[0], job.variable, job.fixed_point, job.rhs is None))
     wholes = [task(bundled(group)) for group in groups]
-    total, tasks = sum(whole.cost for whole in wholes), []
+    total, tasks = sum(whole.cost for whole in wholes), list[Task]()
     for whole in wholes:
         parts = round(whole.cost / total * (machines if whole.large else lanes))
         size = math.ceil(len(whole.bundles) / max(parts, 1))

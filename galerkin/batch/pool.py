@@ -7,14 +7,15 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 from galerkin.batch.jobs import Job
-from galerkin.batch.plan import Bundle, Task
+from galerkin.batch.ledger import Ledger
+from galerkin.batch.plan import Bundle, Phase, Task
 from galerkin.batch.records import Record, failure
 from galerkin.batch.stopping import Stop
 from galerkin.batch.worker import Died, Worker
 from galerkin.errors import GalerkinError
 
 
-class Pool:
+class _Pool:
     """Workers, each driven by a thread that takes the next task when the last is done.
 
     `take` returns that task, or None at the end, and `finish` receives each job's record. Several
@@ -87,3 +88,21 @@ class Pool:
                 self._finish(bundle[0], failure(bundle[0], str(death)))
             else:  # any of them may be the cause
                 bundles.extendleft([job] for job in reversed(bundle))
+
+
+def run_workers(phase: Phase, take: Callable[[], Task | None], ledger: Ledger, stop: Stop) -> list[Job]:
+    """Give tasks to a phase's workers. Return the jobs that lacked memory beside others, for a turn alone."""
+    cramped, commits = list[Job](), []
+
+    def finish(job: Job, record: Record) -> None:
+        if phase.workers > 1 and record.get("error") == "ResourceError":
+            cramped.append(job)
+        else:
+            commits.append(writers.submit(ledger.finish, job, record))
+
+    with ThreadPoolExecutor(8, "galerkin-commit") as writers:  # they mostly wait for the disk
+        settings = phase.threads, ledger.folder.staging, phase.memory, ledger.report_only
+        _Pool(take, finish, stop, *settings).run(phase.workers, ledger.tick)
+    for commit in commits:
+        commit.result()
+    return cramped

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from galerkin.errors import GalerkinError
 
-class Stopped(Exception):
+
+class Stopped(GalerkinError):
     """A stop was asked for before any job began."""
 
 

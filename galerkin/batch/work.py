@@ -3,10 +3,12 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from galerkin.api.ranks import Ranks
 from galerkin.api.solving import Solver
 from galerkin.backends import Array
 from galerkin.batch.fingerprints import Fingerprint, fingerprinting, identity, of_result
@@ -15,8 +17,7 @@ from galerkin.batch.jobs import Job
 from galerkin.batch.plan import PROCESS_BYTES, STREAMED_BYTES, Bundle
 from galerkin.batch.records import Record, failure, record_of
 from galerkin.core.operators import FixedPoint
-from galerkin.errors import GalerkinError, InputError
-from galerkin.formats import read_matrix, read_system, read_vectors
+from galerkin.errors import InputError
 from galerkin.formats.numpy_files import write_npy
 from galerkin.resources import using_memory
 
@@ -31,6 +32,8 @@ class Loaded(NamedTuple):
 
 class Desk:
     """Holds one matrix, with its solver and its latest projection, for as long as bundles ask for it."""
+
+    ranks = Ranks()
 
     def __init__(self, staging: str, memory: float, report_only: bool) -> None:
         self.staging, self.memory, self.report_only = staging, memory, report_only
@@ -61,37 +64,34 @@ class Desk:
                 self._prepare(bundle[0])
                 records = {record["name"]: record for record in self._work(bundle)}
         except Exception as error:
-            records = {job.name: failure(job, error) for job in bundle}
+            records = {job.name: self.failed(job, error) for job in bundle}
         seconds = round((time.perf_counter() - start) / len(bundle), 6)
         return [records[job.name] | {"seconds": seconds} for job in bundle]
 
-    def read_system(self, job: Job) -> tuple[Any, Any]:
-        """Return the matrix, and the right-hand side stored with it if the job needs that."""
-        if job.rhs is None and not self.report_only:
-            return read_system(job.matrix, variable=job.variable)
-        return read_matrix(job.matrix, variable=job.variable), None
+    def failed(self, job: Job, error: Exception) -> Record:
+        return failure(job, error)
 
-    def read_rhs(self, path: str) -> Any:
-        return read_vectors(path)
-
-    def read_basis(self, path: str) -> Any:
-        return read_matrix(path)
-
-    def reading(self, path: str) -> Any:
-        return fingerprinting(path)
-
-    def write(self, job: Job, x: Any) -> Fingerprint | None:
+    def write(self, job: Job, x: Any) -> Fingerprint:
         """Stage a solution, and return the fingerprint of its file."""
         with open(staged(self.staging, job), "wb") as file:
             write_npy(file, x)
         return of_result(staged(self.staging, job))
 
+    @contextmanager
+    def _reading(self, path: str) -> Iterator[Fingerprint]:
+        with ExitStack() as stack:
+            yield self.ranks.once(lambda: stack.enter_context(fingerprinting(path)))
+            self.ranks.once(stack.close)
+
     def _prepare(self, job: Job) -> None:
-        key = identity(job.matrix)[0], job.variable, job.fixed_point, job.rhs is None
+        key = self.ranks.once(lambda: identity(job.matrix)), job.variable, job.fixed_point, job.rhs is None
         if key != self._key:
             self._clear()
-            with self.reading(job.matrix) as self._inputs["matrix"]:
-                K, self.stored_rhs = self.read_system(job)
+            with self._reading(job.matrix) as self._inputs["matrix"]:
+                if job.rhs is None and not self.report_only:
+                    K, self.stored_rhs = self.ranks.read_system(job.matrix, variable=job.variable)
+                else:
+                    K = self.ranks.read_matrix(job.matrix, variable=job.variable)
             self.K, self._key, self._set_up_for = FixedPoint(K) if job.fixed_point else K, key, job.name
         basis_key = job.basis, bool(job.basis or job.max_amplification or self.report_only)
         if basis_key != self._basis_key:
@@ -113,8 +113,8 @@ class Desk:
             self._report = report(self.K)
             return
         if (basis := job.builder) is None:
-            with self.reading(job.basis) as self._inputs["basis"]:
-                basis = self.read_basis(job.basis)
+            with self._reading(job.basis) as self._inputs["basis"]:
+                basis = self.ranks.read_basis(job.basis, self.K)
         projection = build_projection(as_operator(self.K), basis, None, "galerkin", normal=True)
         self._projected, self._report = ProjectedSystem(projection), report_on(projection, source=job.basis)
 
@@ -139,9 +139,9 @@ class Desk:
                     continue
                 loaded = self._load(job)
             except Exception as error:
-                yield failure(job, error)
+                yield self.failed(job, error)
                 continue
-            if waiting and not self.may_join(waiting, loaded):
+            if waiting and not self._may_join(waiting, loaded):
                 yield from self._together(waiting)
                 waiting = []
             waiting.append(loaded)
@@ -152,15 +152,15 @@ class Desk:
             if self.stored_rhs is None:
                 raise InputError(f"{job.matrix} holds no right-hand side: name a file in the column rhs.")
             return Loaded(job, self.stored_rhs, {})
-        with self.reading(job.rhs) as fingerprint:
-            return Loaded(job, self.read_rhs(job.rhs), {"rhs": fingerprint})
+        with self._reading(job.rhs) as fingerprint:
+            return Loaded(job, self.ranks.read_vectors(job.rhs, self.K), {"rhs": fingerprint})
 
-    def may_join(self, waiting: list[Loaded], loaded: Loaded) -> bool:
+    def _may_join(self, waiting: list[Loaded], loaded: Loaded) -> bool:
         """Say whether one block can take a further job's columns, in the same precision."""
-        first, size = waiting[0].F, sum(item.F.nbytes for item in waiting) + loaded.F.nbytes
-        return (first.dtype, len(first)) == (loaded.F.dtype, len(loaded.F)) and size < min(
-            2**29, self.memory / 16
-        )
+        first, F = waiting[0].F, loaded.F
+        alike = (first.dtype, len(first)) == (F.dtype, len(F))
+        size = sum(item.F.nbytes for item in waiting) + F.nbytes
+        return self.ranks.once(lambda: alike and size < min(2**29, self.memory / 16))
 
     def _together(self, items: list[Loaded]) -> Iterator[Record]:
         """Solve several jobs as one block or, if that fails, each half, until the job at fault is alone."""
@@ -172,7 +172,7 @@ class Desk:
                 job, np.column_stack([item.F for item in items]) if items[1:] else items[0].F
             )
         except Exception as error:
-            failed = failure(job, error)
+            failed = self.failed(job, error)
         else:
             start = 0
             for item in items:
@@ -192,8 +192,8 @@ class Desk:
     def _finish(self, item: Loaded, x: Any, facts: Facts) -> Record:
         try:
             return self._success(item.job, facts, item.inputs, self.write(item.job, x))
-        except (OSError, GalerkinError) as error:
-            return failure(item.job, error)
+        except Exception as error:
+            return self.failed(item.job, error)
 
     def _solve(self, job: Job, F: Any) -> tuple[Any, Facts]:
         if self._projected:
@@ -235,7 +235,7 @@ class Desk:
             residuals.extend(projected.residual.tolist())
             return projected.x
 
-        with self.reading(job.rhs) as fingerprint:
+        with self._reading(job.rhs) as fingerprint:
             source = Columns(job.rhs)
             memory = max(min(self.memory / 4, max(2**29, 2**10 * source.rows)), 64 * source.rows)
             if self._projected:

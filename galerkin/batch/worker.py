@@ -35,6 +35,7 @@ class Worker:
 
     def __init__(self, threads: int, *settings: Any) -> None:
         environment = _ALLOCATOR | dict(os.environ) | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        environment["GALERKIN_MPI"] = "0"
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         self._settings = settings
         self._process: Any = subprocess.Popen(

@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from galerkin.cli.output import print_json, showing_progress
+from galerkin.cli.ranks import collective
 
 
+@collective
 def batch(
     jobs: Annotated[
         Path,

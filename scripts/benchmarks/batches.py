@@ -1,8 +1,8 @@
 """`galerkin batch` beside the loop that a SciPy user would write."""
 
-import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +25,6 @@ import numpy as np
 from scipy.io import mmread
 from scipy.sparse.linalg import spsolve
 
-os.mkdir(sys.argv[2])
 for job in csv.DictReader(open(sys.argv[1])):
     x = spsolve(mmread(job["matrix"]).tocsc(), mmread(job["rhs"]))
     np.save(os.path.join(sys.argv[2], job["name"]), x)
@@ -51,41 +50,41 @@ def _write_jobs(folder: Path, family: str, rows: int, jobs: int, matrices: int) 
     (folder / "jobs.csv").write_text("name,matrix,rhs\n" + "".join(lines))
 
 
-def _worst_residual(folder: Path, jobs: int, matrices: int) -> float:
+def _worst_residual(folder: Path, out: Path, jobs: int, matrices: int) -> float:
     worst = 0.0
     for j in range(jobs):
         K = scipy.io.mmread(folder / f"K{j % matrices}.mtx", spmatrix=False)
         f = scipy.io.mmread(folder / f"f{j}.mtx", spmatrix=False).ravel()
-        worst = max(
-            worst, np.linalg.norm(f - K @ np.load(folder / "out" / f"job{j}.npy")) / np.linalg.norm(f)
-        )
+        worst = max(worst, np.linalg.norm(f - K @ np.load(out / f"job{j}.npy")) / np.linalg.norm(f))
     return worst
 
 
-def _time(name: str, arguments: list[str], folder: Path, jobs: int, matrices: int) -> Run:
+def _time(name: str, arguments: list[str], folder: Path, scratch: str, jobs: int, matrices: int) -> Run:
     times = []
     for _ in range(2):
-        shutil.rmtree(folder / "out", ignore_errors=True)
-        start = time.perf_counter()
-        if subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True).returncode:
+        out, start = Path(tempfile.mkdtemp(dir=scratch)), time.perf_counter()
+        if subprocess.run([sys.executable, *arguments, out], cwd=folder, capture_output=True).returncode:
             return Run(name, None, note="failed")
         times.append(time.perf_counter() - start)
-    residual = _worst_residual(folder, jobs, matrices)
+    residual = _worst_residual(folder, out, jobs, matrices)
     return Run(name, min(times)) if residual <= 1e-8 else Run(name, None, note=f"residual {residual:.0e}")
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    for family, rows, jobs, matrices, target in _CASES:
-        if bench.only and family not in bench.only:
-            continue
-        jobs = max(int(jobs * bench.scale), 2)
-        matrices = min(matrices, jobs)
-        folder = bench.folder / f"batch-{family}-{jobs}-{matrices}"
-        _write_jobs(folder, family, rows, jobs, matrices)
-        command = ["-m", "galerkin", "batch", "jobs.csv", "-o", "out", "--workers", str(bench.cores)]
-        yield Row(
-            f"{jobs:,} jobs on {matrices:,} {family} matrices, n ≈ {rows:,}",
-            _time("Galerkin", command, folder, jobs, matrices),
-            [_time("SciPy loop", ["-c", _LOOP, "jobs.csv", "out"], folder, jobs, matrices)],
-            target,
-        )
+    bench.folder.mkdir(parents=True, exist_ok=True)
+    # Nothing is deleted until the end: ext4 is slow to make files just after many have gone.
+    with tempfile.TemporaryDirectory(dir=bench.folder.absolute()) as scratch:
+        for family, rows, jobs, matrices, target in _CASES:
+            if bench.only and family not in bench.only:
+                continue
+            jobs = max(int(jobs * bench.scale), 2)
+            matrices = min(matrices, jobs)
+            folder = bench.folder / f"batch-{family}-{jobs}-{matrices}"
+            _write_jobs(folder, family, rows, jobs, matrices)
+            command = ["-m", "galerkin", "batch", "jobs.csv", "--workers", str(bench.cores), "-o"]
+            yield Row(
+                f"{jobs:,} jobs on {matrices:,} {family} matrices, n ≈ {rows:,}",
+                _time("Galerkin", command, folder, scratch, jobs, matrices),
+                [_time("SciPy loop", ["-c", _LOOP, "jobs.csv"], folder, scratch, jobs, matrices)],
+                target,
+            )

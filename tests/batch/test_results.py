@@ -233,15 +233,12 @@ def test_large_right_hand_sides_are_streamed(study, monkeypatch):
     assert sorted(os.listdir(study.out / ".galerkin")) in (["gate.lock"], [])
 
 
-def test_a_file_that_changes_while_it_is_read_is_not_trusted(study):
+def test_a_file_that_changes_while_it_is_read_is_not_trusted(study, monkeypatch):
+    def disturbed(path, variable):
+        sp.save_npz(study.folder / "new.npz", T(36))
+        os.replace(study.folder / "new.npz", path)
+        return sp.load_npz(path)
+
+    monkeypatch.setattr(Desk.ranks, "read_matrix", disturbed)
     job = checked(gk.Job(**study.add("a")), str(study.folder), 1e-8)
-
-    class Disturbed(Desk):
-        def read_system(self, job):
-            sp.save_npz(study.folder / "new.npz", T(36))
-            os.replace(study.folder / "new.npz", job.matrix)
-            return super().read_system(job)
-
-    assert (
-        "changed while it was being read" in Disturbed(str(study.folder), 1e9, False).do([job])[0]["message"]
-    )
+    assert "changed while it was being read" in Desk(str(study.folder), 1e9, False).do([job])[0]["message"]

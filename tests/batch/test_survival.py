@@ -107,7 +107,8 @@ def test_ctrl_c_reaches_a_python_caller_once_the_summary_is_written(study):
     study.hook(
         'if event == "open" and str(args[0]).endswith("f0.npy"): os.kill(os.getppid(), 2); time.sleep(600)'
     )
-    script = "import galerkin, signal; signal.signal(2, signal.default_int_handler); galerkin.run_batch('jobs.csv', 'out')"
+    script = "import galerkin, signal; signal.signal(2, signal.default_int_handler)"
+    script += "; galerkin.run_batch('jobs.csv', 'out')"
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=study.folder, env=study.environment, capture_output=True
     )
@@ -133,7 +134,8 @@ def test_a_job_that_lacks_memory_beside_others_gets_a_turn_alone(study):
     study.add("b")
     once = str(study.folder / "once")
     study.hook(
-        f'if event == "open" and str(args[0]).endswith("f1.npy") and not os.path.exists({once!r}):\n    os.mkdir({once!r}); raise MemoryError'
+        f'if event == "open" and str(args[0]).endswith("f1.npy") and not os.path.exists({once!r}):\n'
+        f"    os.mkdir({once!r}); raise MemoryError"
     )
     assert study.run("--workers", 2).returncode == 0 and os.path.exists(once)
     study.assert_solved()
