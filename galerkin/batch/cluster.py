@@ -147,7 +147,7 @@ def run_on_ranks(request: Request, stop: Stop, world: Any) -> BatchResult:
         stack.callback(world.Free)
         everyone = ranks_on(world)
         path, staging, tasks, unreported = everyone.once(begin)
-        ledger = own[0] if own else Ledger(Folder(path), [], [], "", request.report_only)
+        ledger = own[0] if own else Ledger(Folder(path, request.report_only), [], [], "")
         ledger.folder.staging, ledger.unreported = staging, unreported
         if world.allreduce(not os.path.isdir(staging)):
             raise InputError(f"{path} is not visible to every rank: choose a folder on a shared file system.")

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from galerkin.batch.fingerprints import Comparer
 from galerkin.batch.jobs import Job
@@ -37,11 +38,12 @@ def _remove(path: str) -> None:
 
 
 class Folder:
-    """The results of a list of jobs."""
+    """The results of a list of jobs. With `report_only`, only what a report depends on can outdate them."""
 
     staging: str  # set once the run has entered the folder
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, report_only: bool) -> None:
+        self.report_only = report_only
         self.path, self.private = path, Path(path, PRIVATE)
         self._outdated = str(self.private / "outdated")
         self._comparer = Comparer()
@@ -83,6 +85,10 @@ class Folder:
         """Say whether there may be earlier results to look at."""
         return os.listdir(self.path) != [PRIVATE] or os.path.exists(self._outdated)
 
+    def _relevant(self, facts: dict[str, Any]) -> dict[str, Any]:
+        ignored = ("rhs", "rtol", "atol", "maxiter") if self.report_only else ()
+        return {name: value for name, value in facts.items() if name not in ignored}
+
     def current(self, job: Job, place: str | None = None) -> Record | None:
         """Return a job's record, unless its options, its inputs or its solution have changed since."""
         solution, note = self._files(job, place)
@@ -90,23 +96,17 @@ class Folder:
             with open(note, "rb") as file:
                 record = json.loads(file.read())
             Outcome.of(job, record)
-            if (record["version"], record["name"], record["options"]) != (
-                FORMAT_VERSION,
-                job.name,
-                job.options(),
-            ):
+            if (record["version"], record["name"]) != (FORMAT_VERSION, job.name):
+                return None
+            if self._relevant(record["options"]) != self._relevant(job.options()):
                 return None
             if record["status"] == "failed":
                 return record
-            files, solved = job.files(), record["status"] in WITH_RESULT
-            if not solved:
-                files.pop("rhs", None)
-            same = files.keys() == record["inputs"].keys() and all(
-                self._comparer.same(path, record["inputs"][role]) for role, path in files.items()
-            )
-            return (
-                record if same and (not solved or self._comparer.same(solution, record["result"])) else None
-            )
+            files, solved = self._relevant(job.files()), record["status"] in WITH_RESULT
+            known, same = self._relevant(record["inputs"]), self._comparer.same
+            if files.keys() != known.keys() or not all(same(files[role], known[role]) for role in files):
+                return None
+            return record if not solved or same(solution, record["result"]) else None
         except (OSError, ValueError, TypeError, LookupError, AttributeError):  # absent, damaged or not ours
             return None
 
@@ -169,7 +169,7 @@ class Folder:
                 os.replace(part, solution)
                 part = solution
                 self.note(job, record)
-            except OSError as error:
+            except (OSError, ValueError) as error:  # JSON has no number for a residual that overflowed
                 record = failure(job, error)
             else:
                 for path in self._files(job, self._outdated):

@@ -9,7 +9,7 @@ from galerkin.batch import summary
 from galerkin.batch.folder import SUMMARIES, Folder
 from galerkin.batch.jobs import Job
 from galerkin.batch.locking import gate
-from galerkin.batch.records import WITH_RESULT, Outcome, Record, failure
+from galerkin.batch.records import WITH_RESULT, Outcome, Record, failure, record_of
 from galerkin.batch.stopping import Stop
 from galerkin.progress import announce
 
@@ -19,10 +19,8 @@ _REFRESH = 30  # seconds between summaries while jobs run
 class Ledger:
     """`jobs` is the whole list, and `mine` the part of it that this run answers for."""
 
-    def __init__(
-        self, folder: Folder, jobs: list[Job], mine: list[Job], title: str, report_only: bool
-    ) -> None:
-        self.folder, self.jobs, self.title, self.report_only = folder, jobs, title, report_only
+    def __init__(self, folder: Folder, jobs: list[Job], mine: list[Job], title: str) -> None:
+        self.folder, self.jobs, self.title, self.report_only = folder, jobs, title, folder.report_only
         self.mine = {job.name for job in mine}
         self.outcomes: dict[str, Outcome] = {}
         self.notes: list[str] = []
@@ -34,6 +32,11 @@ class Ledger:
         if self.report_only:
             return record["status"] != "failed" and bool(record.get("report"))
         return record["status"] in WITH_RESULT
+
+    def _outcome(self, job: Job, record: Record, kept: bool = False) -> Outcome:
+        if self.report_only and record["status"] in WITH_RESULT:
+            record = record_of(job, "reported", "Its earlier solution is kept.", report=record["report"])
+        return Outcome.of(job, record, kept)
 
     def resume(self, stop: Stop) -> list[list[Job]]:
         """Keep what is finished. Return the new jobs and those that failed before, which should go last."""
@@ -50,7 +53,7 @@ class Ledger:
                 self.outcomes[job.name] = Outcome.of(job, failure(job, error))
                 continue
             if record and self._is_done(record):
-                self.outcomes[job.name] = Outcome.of(job, record, kept=True)
+                self.outcomes[job.name] = self._outcome(job, record, kept=True)
                 continue
             if record and record["status"] in WITH_RESULT:
                 self.unreported[job.name] = record
@@ -72,7 +75,7 @@ class Ledger:
                 self.folder.note(job, record := solved | {"report": record["report"]})
             except OSError as error:
                 record = failure(job, error)
-        self.outcomes[job.name] = Outcome.of(job, record)
+        self.outcomes[job.name] = self._outcome(job, record)
 
     def tick(self) -> None:
         """Show the progress, and now and then bring the summaries up to date."""
@@ -90,7 +93,7 @@ class Ledger:
         """Return what the folder says of a job that some other process answers for."""
         record = self.folder.current(job)
         ended = record and (self._is_done(record) or record["status"] == "failed")
-        return Outcome.of(job, record) if record and ended else None
+        return self._outcome(job, record) if record and ended else None
 
     def listed(self, jobs: Iterable[Job]) -> tuple[Outcome, ...]:
         return tuple(

@@ -71,7 +71,7 @@ def opened(request: Request, stop: Stop) -> Iterator[Ledger]:
     listing = read_jobs(request.jobs, float(request.rtol), need_rhs=not request.report_only)
     index, count = _parse_shard(request.shard)
     hands = plan.shards(listing.jobs, count)
-    folder = Folder(os.path.join(os.getcwd(), os.path.expanduser(request.folder)))
+    folder = Folder(os.path.join(os.getcwd(), os.path.expanduser(request.folder)), request.report_only)
     folder.check_inputs_are_safe(listing.jobs, listing.path)
     unsaid = [f"Waiting for another run that is using {folder.path}."]
 
@@ -96,9 +96,7 @@ def opened(request: Request, stop: Stop) -> Iterator[Ledger]:
             )
             raise kind(f"{request.folder}: results cannot be written there: {error.strerror}.") from None
         title = os.path.basename(listing.path or "") or Path(folder.path).name
-        ledger = Ledger(
-            folder, listing.jobs, hands[index] if index < len(hands) else [], title, request.report_only
-        )
+        ledger = Ledger(folder, listing.jobs, hands[index] if index < len(hands) else [], title)
         if listing.ignored:
             ledger.notes.append(f"These columns of the list were ignored: {', '.join(listing.ignored)}.")
         yield ledger

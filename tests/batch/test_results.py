@@ -114,8 +114,9 @@ def test_reports_alone_neither_replace_solutions_nor_count_as_them(study):
     study.add("old")
     gk.run_batch(study.path, study.out)
     study.add("new", basis="aggregation:3")
-    assert study.run("--report-only", "--workers", 1).returncode == 0
-    assert study.statuses() == {"old": "solved", "new": "reported"}
+    assert study.run("--report-only", "--workers", 1, "--rtol", 1e-3).returncode == 0
+    assert study.statuses() == {"old": "reported", "new": "reported"}
+    study.assert_solved(["old"])
     assert all(record(study, name)["report"]["amplification"]["upper"] > 1 for name in ("old", "new"))
     assert not (study.out / "new.npy").exists()
     assert all(outcome.kept for outcome in gk.run_batch(study.path, study.out, report_only=True).outcomes)
