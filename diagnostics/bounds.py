@@ -44,7 +44,7 @@ class OlderBounds:
 
 def older_bounds(projection: Projection, *, modulus: float | None = None, seed: int = 0) -> OlderBounds:
     """Return (3), (4) and Theorem 2.1, with ‖ΠA‖ computed unless `modulus` is a known bound on it."""
-    a = contraction_modulus(projection, seed=seed) if modulus is None else _as_bound(modulus)
+    a = contraction_modulus(projection, seed=seed) if modulus is None else as_bound(modulus)
     root = inverse_norm(projection, seed=seed)
     return OlderBounds(
         modulus=a,
@@ -93,12 +93,12 @@ def _formed_modulus(projection: Projection) -> Bound | None:
 
 def contraction_bound(modulus: Bound | float) -> Bound:
     """Return (3), 1/(1 − a). It holds in any norm in which ‖ΠA‖ ≤ a < 1, and is infinite otherwise."""
-    return combined(lambda a: 1 / (1 - a) if a < 1 else math.inf, _as_bound(modulus))
+    return combined(lambda a: 1 / (1 - a) if a < 1 else math.inf, as_bound(modulus))
 
 
 def pythagorean_bound(modulus: Bound | float) -> Bound:
     """Return (4), 1/√(1 − a²). It holds in the weighted norm if ‖ΠA‖ ≤ a < 1, and is infinite otherwise."""
-    return combined(lambda a: ((1 - a) * (1 + a)) ** -0.5 if a < 1 else math.inf, _as_bound(modulus))
+    return combined(lambda a: ((1 - a) * (1 + a)) ** -0.5 if a < 1 else math.inf, as_bound(modulus))
 
 
 def inverse_norm(projection: Projection, *, seed: int = 0) -> Bound:
@@ -202,7 +202,8 @@ def require_galerkin(projection: Projection, what: str) -> None:
         )
 
 
-def _as_bound(modulus: Bound | float) -> Bound:
+def as_bound(modulus: Bound | float) -> Bound:
+    """Check a known bound on ‖ΠA‖, and return it as an interval."""
     if isinstance(modulus, Bound):
         return modulus
     if not (isinstance(modulus, int | float | np.floating) and 0 <= modulus < math.inf):

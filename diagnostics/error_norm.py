@@ -41,6 +41,8 @@ def as_norm(value: Any, rows: Layout) -> ErrorNorm | None:
     """Check a user's positive weights or Hermitian positive definite matrix."""
     if value is None or isinstance(value, ErrorNorm):
         return value
+    if isinstance(value, SparseMatrix) and value.shape[1] == 1:
+        value = value.local_rows()
     shape = value.getSize() if is_petsc(value) else getattr(value, "shape", None) or np.shape(value)
     if isinstance(shape, tuple) and len(shape) == 2 and min(shape) > 1:
         return _matrix_norm(value, rows)

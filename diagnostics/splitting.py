@@ -12,14 +12,11 @@ from galerkin.backends import (
     Array,
     CsrMatrix,
     DenseMatrix,
-    Layout,
     Matrix,
-    SparseMatrix,
     scale_rows,
-    sparse_matrix,
 )
 from galerkin.backends.products import DENSE_LIMIT, triangular_factor
-from galerkin.core.projection import Projection
+from galerkin.core.projection import Projection, arranged
 from galerkin.core.spans import DENSE_ENTRIES, QR_TOLERANCE, orthonormalised, span_of
 from galerkin.core.weights import weighted_norms
 from galerkin.diagnostics.bounds import require_galerkin
@@ -47,13 +44,13 @@ class Split:
         V = (
             V
             if isinstance(V, DenseMatrix)
-            else DenseMatrix(_replicated(V).multiply(np.eye(V.shape[1])), rows)
+            else DenseMatrix(arranged(V, rows, False).multiply(np.eye(V.shape[1])), rows)
         )
         if (span := span_of(V, weights)).matrix.shape[1] == 0:
             raise InputError("V has no column that is not zero, so there is nothing to split off.")
         self.V = Projector(orthonormalised(span, weights), weights)
         self._vectors = self.V.basis.multiply(np.eye(self.V.columns.size))
-        W = _Remainder(_replicated(whole.trial.matrix), self._kept(whole), self.V)
+        W = _Remainder(arranged(whole.trial.matrix, rows, False), self._kept(whole), self.V)
         dense = isinstance(whole.trial.matrix, DenseMatrix) or rows.size * W.shape[1] <= DENSE_ENTRIES
         basis = DenseMatrix(W.multiply(np.eye(W.shape[1])), rows) if dense else W
         self.projection = Projection(whole.operator, basis, weights=weights, normal=True)
@@ -88,12 +85,6 @@ class Split:
         if v is None:
             return self.projection.solve(B)
         return v + self.projection.solve(B - self.projection.operator.matrix.multiply(v))
-
-
-def _replicated(X: Matrix) -> Matrix:
-    if isinstance(X, SparseMatrix) and X.columns.distributed:
-        return sparse_matrix(X.local_rows(), X.rows, Layout(X.shape[1]))
-    return X
 
 
 class _Remainder(Matrix):

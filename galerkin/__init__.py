@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `galerkin --help` waits for neither SciPy nor Numba.
 _HOMES = {
     "BatchResult": "batch.summary",
+    "Bound": "diagnostics.low_rank",
     "Certificate": "diagnostics.certificates_result",
     "ConvergenceError": "errors",
     "Family": "api.family",
@@ -20,7 +21,11 @@ _HOMES = {
     "SingularError": "errors",
     "Solution": "solvers.solution",
     "Solver": "api.solving",
+    "basis": "api.subspace",
+    "bounds": "api.bounding",
     "certify": "api.certifying",
+    "compare": "api.choosing",
+    "plan_improvement": "api.choosing",
     "project": "api.projecting",
     "read_matrix": "formats",
     "read_system": "formats",
@@ -29,6 +34,7 @@ _HOMES = {
     "run_batch": "batch.running",
     "solve": "api.solving",
     "solve_stream": "api.streaming",
+    "subspace": "api.subspace",
     "write_matrix": "formats",
     "write_vectors": "formats",
 }

@@ -1,9 +1,9 @@
 """From what a user passes as a basis or test space to what a `Projection` takes."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
+from galerkin.api.builders import BUILDERS, DENSE_BUILDERS, DENSE_DEFAULT, Sources, build
 from galerkin.backends import Matrix, SparseMatrix, as_columns
 from galerkin.core.operators import Operator
 from galerkin.core.projection import Projection
@@ -11,12 +11,16 @@ from galerkin.core.weights import as_weights
 from galerkin.errors import InputError
 from galerkin.progress import announce
 from galerkin.resources import using_threads
-from galerkin.subspaces.aggregation import aggregation, smoothed_aggregation
 
-BUILDERS: dict[str, Callable[[Operator, int], Matrix]] = {
-    "aggregation": aggregation,
-    "smoothed-aggregation": smoothed_aggregation,
-}
+__all__ = [
+    "BUILDERS",
+    "build_projection",
+    "default_size",
+    "is_builder",
+    "parse_builder",
+    "resolve_basis",
+    "source_of",
+]
 
 
 def is_builder(text: str) -> bool:
@@ -35,11 +39,12 @@ def parse_builder(operator: Operator, text: str) -> tuple[str, int]:
     name, colon, size = (part.strip() for part in text.lower().partition(":"))
     if name not in BUILDERS:
         raise InputError(
-            f"the basis {text!r} names no builder: use {' or '.join(f'{name}:SIZE' for name in BUILDERS)}. "
+            f"the basis {text!r} names no builder: use {', '.join(f'{name}:SIZE' for name in BUILDERS)}. "
             "To use a file, read it with galerkin.read_matrix first."
         )
     if not colon:
-        return name, default_size(operator)
+        size_limit = DENSE_DEFAULT if name in DENSE_BUILDERS else 1000
+        return name, min(default_size(operator), size_limit)
     n = operator.matrix.rows.size
     if not (size.isdecimal() and len(size) < 20 and 1 <= int(size) <= n):
         raise InputError(
@@ -48,25 +53,38 @@ def parse_builder(operator: Operator, text: str) -> tuple[str, int]:
     return name, int(size)
 
 
-def resolve_basis(operator: Operator, basis: Any, name: str = "the basis") -> Matrix:
+def source_of(operator: Operator, basis: Any) -> str:
+    """Return a builder's name with its size, or "given" for a matrix."""
+    return "{}:{}".format(*parse_builder(operator, basis)) if isinstance(basis, str) else "given"
+
+
+def resolve_basis(
+    operator: Operator, basis: Any, name: str = "the basis", sources: Sources | None = None
+) -> Matrix:
     """Return the checked n×k matrix for a dense, sparse or PETSc matrix, or for a builder's name."""
     if not isinstance(basis, str | os.PathLike):
         return as_columns(basis, operator.matrix.rows, name)
     builder, size = parse_builder(operator, str(basis))
     announce("Building the basis")
-    return BUILDERS[builder](operator, size)
+    with using_threads(operator.matrix.rows.threads()):
+        return build(sources or Sources(operator), builder, size)
 
 
 def build_projection(
-    operator: Operator, basis: Any, weights: Any, test: Any, normal: bool = False
+    operator: Operator,
+    basis: Any,
+    weights: Any,
+    test: Any,
+    normal: bool = False,
+    sources: Sources | None = None,
 ) -> Projection:
     """Check a user's basis, weights and test space, and return their projection."""
     if operator.owner:
-        return operator.owner.projection(basis, weights, test)
+        return operator.owner.projection(resolve_basis(operator, basis, sources=sources), weights, test)
     weights = as_weights(weights, operator.matrix.rows)
     with using_threads(operator.matrix.rows.threads()):
         if not isinstance(test, str) or is_builder(test):
-            test = resolve_basis(operator, test, "the test basis")
-        basis = resolve_basis(operator, basis)
+            test = resolve_basis(operator, test, "the test basis", sources)
+        basis = resolve_basis(operator, basis, sources=sources)
         announce("Projecting")
         return Projection(operator, basis, weights=weights, test=test, normal=normal)

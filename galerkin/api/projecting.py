@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from galerkin.api.bases import build_projection
+from galerkin.api.builders import Sources
 from galerkin.core.operators import as_operator
 from galerkin.core.projection import Projection
 from galerkin.core.reduced import Verdict
@@ -72,11 +73,16 @@ class ProjectedSystem:
         return f"<ProjectedSystem: {n:,} unknowns on {k:,} dimensions, {self.projected_system}>"
 
 
-def project(K: Any, basis: Any, *, weights: Any = None, test: Any = "galerkin") -> ProjectedSystem:
+def project(
+    K: Any, basis: Any, *, weights: Any = None, test: Any = "galerkin", **sources: Any
+) -> ProjectedSystem:
     """Project Kx = f on the span of a basis Φ: find x̄ = Φc with Ψ'Ξ(f − Kx̄) = 0.
 
     `K` is a sparse or dense matrix, a `LinearOperator`, a PETSc Mat or `FixedPoint(A)`. `basis` is
     an n×k matrix or a builder such as "aggregation:1000". `weights` is the diagonal ξ ≥ 0 of Ξ, ones
-    by default. `test` is "galerkin" (Ψ = Φ), "least-squares" (Ψ = KΦ) or a matrix Ψ.
+    by default. `test` is "galerkin" (Ψ = Φ), "least-squares" (Ψ = KΦ) or a matrix Ψ. Some builders
+    need `coordinates`, `samples` or `snapshots`, as in `basis`.
     """
-    return ProjectedSystem(build_projection(as_operator(K), basis, weights, test))
+    operator = as_operator(K)
+    given = Sources(operator, weights, **sources)
+    return ProjectedSystem(build_projection(operator, basis, weights, test, sources=given))

@@ -1,17 +1,31 @@
-"""`report`: how good a projected solution will be, before any right-hand side is known."""
+"""`report`: how good a solution will be, before any right-hand side is known."""
 
-from numbers import Integral
+from dataclasses import replace
 from typing import Any
 
-from galerkin.api.bases import build_projection, default_size, parse_builder
+from galerkin.api.bases import build_projection, default_size, resolve_basis, source_of
+from galerkin.api.bounding import check_seed
+from galerkin.api.builders import Sources
 from galerkin.backends import SparseMatrix
-from galerkin.core.operators import Operator, as_operator
+from galerkin.core.operators import as_operator
+from galerkin.core.projection import Projection
+from galerkin.diagnostics.error_norm import as_norm
 from galerkin.diagnostics.report import Report, report_on
 from galerkin.errors import InputError
 
 
 def report(
-    K: Any, basis: Any = None, *, weights: Any = None, test: Any = "galerkin", seed: int = 0
+    K: Any,
+    basis: Any = None,
+    *,
+    weights: Any = None,
+    test: Any = "galerkin",
+    norm: Any = None,
+    bounds: bool | None = None,
+    forecast: bool | None = None,
+    columns: int | None = None,
+    seed: int = 0,
+    **sources: Any,
 ) -> Report:
     """Say whether the projected system is invertible, and bound how much projecting can lose.
 
@@ -19,27 +33,56 @@ def report(
     where Πx* is the best vector in the subspace (Theorem 2.2 of Yu and Bertsekas 2010).
 
     The arguments are those of `project`. Without a basis, one is built and named in the report.
-    `seed` fixes the random start that a large basis needs.
+
+    Options:
+        norm: positive weights or a mass matrix in which to measure the error instead. x̄ does not change.
+        bounds: also give (3), (4) and Theorem 2.1. By default, only where they cost next to nothing.
+        forecast: also forecast the full solve. By default, only without a basis or with `columns`.
+        columns=1: the number of right-hand sides to forecast for.
+        seed=0: fixes the random start that a large basis needs.
     """
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"`seed` must be a whole number that is not negative, but it is {seed!r}.")
-    operator = as_operator(K)
-    if operator.owner:
-        return operator.owner.report(basis, weights=weights, test=test, seed=seed)
-    rows = operator.matrix.rows
-    result = _report(operator, basis, weights, test, seed)
-    del operator
+    check_seed(seed)
+    wanted = wants_forecast(forecast, columns, basis)
+    given = Sources(as_operator(K), weights, **sources)
+    rows = given.rows
+    result = _report(given, basis, test, norm, bounds, seed)
+    if wanted:
+        result = with_forecast(result, given, columns)
+    del given
     rows.tidy()
     return result
 
 
-def _report(operator: Operator, basis: Any, weights: Any, test: Any, seed: int) -> Report:
-    def on(candidate: Any) -> Report:
-        projection = build_projection(operator, candidate, weights, test, normal=True)
-        source = (
-            "{}:{}".format(*parse_builder(operator, candidate)) if isinstance(candidate, str) else "given"
-        )
-        return report_on(projection, source=source, automatic=basis is None, seed=seed)
+def wants_forecast(forecast: bool | None, columns: int | None, basis: Any) -> bool:
+    """Check the options of the forecast, and say whether it is to be made."""
+    if columns is not None:
+        from galerkin.solvers.options import check_count
+
+        check_count("columns", columns)
+        if forecast is not None and not forecast:
+            raise InputError(
+                "`columns` is the number of right-hand sides to forecast for, but the forecast is off."
+            )
+    return basis is None or columns is not None if forecast is None else forecast
+
+
+def with_forecast(result: Report, sources: Sources, columns: int | None) -> Report:
+    """Add the forecast of the full solve, whose trial also settles whether the matrix is definite."""
+    from galerkin.diagnostics.forecast import forecast
+
+    made, energy = forecast(sources.operator, columns or 1), result.energy
+    if energy == "optimal-if-definite" and not result.weighted and (kind := made.structure.definiteness):
+        energy = None if kind == "indefinite" else "optimal"
+    return replace(result, forecast=made, energy=energy)
+
+
+def chosen_projection(sources: Sources, basis: Any, test: Any) -> tuple[Projection, str]:
+    """Return the projection and its basis's name. Without a basis, build a good one."""
+    operator = sources.operator
+
+    def on(candidate: Any) -> tuple[Projection, str]:
+        projection = build_projection(operator, candidate, sources.weights, test, True, sources)
+        return projection, source_of(operator, candidate)
 
     if basis is not None:
         return on(basis)
@@ -49,7 +92,31 @@ def _report(operator: Operator, basis: Any, weights: Any, test: Any, seed: int) 
     if not isinstance(operator.matrix, SparseMatrix):
         return on(f"aggregation:{size}")
     smoothed = on(f"smoothed-aggregation:{size}")
-    if smoothed.projected_system == "invertible":
+    if smoothed[0].verdict == "invertible":
         return smoothed
     # Smoothing suits elliptic problems, but can make the projection of others singular.
-    return min(smoothed, on(f"aggregation:{size}"), key=lambda result: result.epsilon)
+    return min(smoothed, on(f"aggregation:{size}"), key=lambda pair: pair[0].epsilon)
+
+
+def _report(sources: Sources, basis: Any, test: Any, norm: Any, bounds: bool | None, seed: int) -> Report:
+    operator = sources.operator
+    if operator.owner:
+        if norm is not None:
+            raise InputError(
+                "TD's report takes no `norm`: use `galerkin.bounds(...).amplification(norm=...)`."
+            )
+        columns = None if basis is None else resolve_basis(operator, basis, sources=sources)
+        result = operator.owner.report(columns, weights=sources.weights, test=test, seed=seed)
+        source = result.basis.source if basis is None else source_of(operator, basis)
+        return replace(result, basis=replace(result.basis, source=source))
+    measured = as_norm(norm, sources.rows)
+    projection, source = chosen_projection(sources, basis, test)
+    return report_on(
+        projection,
+        source=source,
+        automatic=basis is None,
+        seed=seed,
+        norm=measured,
+        bounds=bounds,
+        points=sources.points,
+    )

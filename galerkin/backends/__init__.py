@@ -10,7 +10,7 @@ from typing import Any
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator
 
-from galerkin.backends.checks import clean_csr
+from galerkin.backends.checks import clean_csr, clean_dense
 from galerkin.backends.dense import DenseMatrix
 from galerkin.backends.layout import Array, Layout, scale_rows
 from galerkin.backends.matrix import Matrix, SparseMatrix, StoredMatrix
@@ -29,6 +29,7 @@ __all__ = [
     "as_columns",
     "as_matrix",
     "is_petsc",
+    "rows_of",
     "scale_rows",
     "sparse_matrix",
 ]
@@ -51,6 +52,23 @@ def as_matrix(value: Any, name: str = "the matrix") -> Matrix:
     if isinstance(value, LinearOperator):
         return MatrixFree(value, name)
     return CsrMatrix(clean_csr(value, name))
+
+
+def rows_of(value: Any, name: str) -> Layout:
+    """Return the layout of the rows of a user's vector or matrix, where no square matrix sets it."""
+    if isinstance(value, Matrix):
+        return value.rows
+    if is_petsc(value):
+        from galerkin.backends.petsc.layout import layout_on
+
+        if not (value and value.getType() and hasattr(value, "getOwnershipRange")):
+            raise InputError(f"{name} must be a PETSc Vec or Mat that is set up.")
+        start, stop = value.getOwnershipRange()
+        return layout_on(value.getComm(), stop - start)
+    shape = getattr(value, "shape", None) or clean_dense(value, name, finite=False).shape
+    if not shape or shape[0] == 0:
+        raise InputError(f"{name} has no rows.")
+    return Layout(shape[0])
 
 
 def sparse_matrix(local_rows: csr_array, rows: Layout, columns: Layout) -> SparseMatrix:

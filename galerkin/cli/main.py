@@ -13,7 +13,7 @@ from galerkin.cli.demo import demo
 from galerkin.cli.mdp import mdp
 from galerkin.cli.output import failure
 from galerkin.cli.ranks import COLLECTIVE, run_launched, without_petsc_options
-from galerkin.cli.report import report
+from galerkin.cli.report import compare, report
 from galerkin.cli.solve import solve
 from galerkin.errors import GalerkinError
 from galerkin.launch import launch
@@ -27,7 +27,7 @@ app = typer.Typer(
 )
 
 
-for command in (demo, report, solve, certify, batch, mdp, chain, convert):
+for command in (demo, report, compare, solve, certify, batch, mdp, chain, convert):
     app.command()(command)
 
 

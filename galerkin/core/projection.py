@@ -101,6 +101,11 @@ class Projection:
         )
 
     @property
+    def bounded(self) -> "Projection":
+        """The projection that the bounds concern. It differs where a subclass rewrites the right-hand side."""
+        return self
+
+    @property
     def rounding(self) -> float:
         """The share by which rounding may have moved a bound: ε, with what long sums and the bases add."""
         skew = max(self.trial.skew, self.test.skew)
@@ -183,13 +188,14 @@ def _arranged(L: Matrix, basis: Matrix, test: str | Matrix) -> tuple[Matrix, str
             f"the projected matrix is dense because {cause}, and {k:,} columns are more than its limit of "
             f"{DENSE_LIMIT:,}. Use fewer columns, or give the matrix and the bases as sparse matrices."
         )
+    spread = sparse and basis.shape[1] > SMALL
+    return arranged(basis, L.rows, spread), test if isinstance(test, str) else arranged(test, L.rows, spread)
 
-    def arrange(X: Matrix) -> Matrix:
-        k, rows = X.shape[1], L.rows
-        spread = rows.distributed and sparse and basis.shape[1] > SMALL
-        if not isinstance(X, SparseMatrix) or X.columns.distributed == spread:
-            return X
-        share = rows.stop * k // rows.size - rows.start * k // rows.size
-        return sparse_matrix(X.local_rows(), rows, rows.split(share) if spread else Layout(k))
 
-    return arrange(basis), test if isinstance(test, str) else arrange(test)
+def arranged(X: Matrix, rows: Layout, spread: bool) -> Matrix:
+    """Return a sparse basis with its columns `spread` over the processes, or else whole on each."""
+    k, spread = X.shape[1], spread and rows.distributed
+    if not isinstance(X, SparseMatrix) or X.columns.distributed == spread:
+        return X
+    share = rows.stop * k // rows.size - rows.start * k // rows.size
+    return sparse_matrix(X.local_rows(), rows, rows.split(share) if spread else Layout(k))
