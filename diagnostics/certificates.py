@@ -9,7 +9,14 @@ import numpy as np
 
 from galerkin.backends import Array
 from galerkin.diagnostics import certificates_factors as factors
-from galerkin.diagnostics.certificates_errors import Columns, Corrector, Enclosure, energy_interval, peaks
+from galerkin.diagnostics.certificates_errors import (
+    Columns,
+    Corrector,
+    Enclosure,
+    Space,
+    energy_interval,
+    peaks,
+)
 from galerkin.diagnostics.certificates_proofs import Proof, by_dominance, rounding_share
 from galerkin.diagnostics.certificates_result import Certificate, Interval
 from galerkin.diagnostics.certificates_split import Splitter
@@ -22,7 +29,7 @@ from galerkin.solvers.options import Tolerances
 from galerkin.solvers.run import Run
 from galerkin.solvers.system import StoredSystem, System
 
-_LOOSE, _SHARP = 200.0, 0.01  # the proof's share of a bound, as a multiple of the estimated error
+_LOOSE, _SHARP = 500.0, 0.01  # the proof's share of a bound, as a multiple of the estimated error
 _SMALL = 200_000  # entries up to which sharp bounds take no time that anyone would notice
 _PATIENCE = 5.0  # seconds, by the model, that a factorisation may take in any case for the sake of a proof
 
@@ -49,18 +56,21 @@ class Certifier:
     def proof(self) -> Proof | None:
         """The first proof that holds, cheapest first."""
         system, engine = self.system, self.engine
-        if not isinstance(system, StoredSystem) or engine.null:
+        if not isinstance(system, StoredSystem):
+            self._choose_method()
             return None
         announce("Looking for a proof")
         with np.errstate(all="ignore"):
-            proof = by_dominance(system, engine, self.adjoint)
+            proof = None if engine.null else by_dominance(system, engine, self.adjoint)
             self._choose_method()
-            if proof or engine.null:
+            if proof:
                 return proof
             if self.claim is not None:
                 return self._taken_on_trust(system, self.claim)
             if (copy := factors.whole(system)) is None:
                 return None
+            if engine.null:  # the columns' scales may have deceived the solver
+                return factors.by_inverse(copy, system.rows)
             seconds = np.inf if engine.method and engine.method.direct else _PATIENCE
             if engine.candidate and engine.candidate.iterations:
                 seconds = max(seconds, 3 * engine.choice.seconds(engine.candidate, 1))
@@ -92,6 +102,8 @@ class Certifier:
 
     def _taken_on_trust(self, system: StoredSystem, claim: float) -> Proof:
         """Refuse a claim that two steps of inverse iteration disprove."""
+        if self.engine.null:
+            raise InputError(f"least_eigenvalue is {claim:g}, but the matrix is singular: leave it out.")
         layout, z = system.rows, system.rows.gaussian(5, 2)
         for _ in range(2):
             solved = self._solve(z, 1e-2)
@@ -134,12 +146,13 @@ class Certifier:
             slack = _SHARP if sharp or system.entries <= _SMALL else _LOOSE
             corrector = Corrector(system, self.engine, self.adjoint, proof, slack)
         width = min(method.width if method else WIDEST, WIDEST if system.compiled else 256)
+        space = Space()
         try:
             for first in range(0, F.shape[1], width):
                 announce("Certifying", first / F.shape[1])
                 part = slice(first, first + width)
-                columns = Columns(system, F[:, part], X[:, part])
-                yield part, columns, corrector and corrector.enclose(columns)
+                columns = Columns(system, F[:, part], X[:, part], space)
+                yield part, columns, corrector and corrector.enclose(columns, space)
         finally:
             if self.engine.method:
                 self.engine.method.release()
@@ -200,7 +213,7 @@ class Certifier:
         return Certificate(
             absolute_error_estimate=estimate,
             residual=residual,
-            singular=self.engine.null is not None,
+            singular=self.engine.null is not None and proof is None,
             split=splitter and splitter.result(proved=proof is not None),
             **proved,
         )

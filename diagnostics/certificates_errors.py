@@ -12,7 +12,7 @@ import numpy as np
 from galerkin.backends import Array
 from galerkin.diagnostics.certificates_proofs import UNDERFLOW, Proof, rounding_share
 from galerkin.diagnostics.rough import improve_roughly
-from galerkin.kernels.blocks import as_block, copy_into, new_block, tag
+from galerkin.kernels.blocks import copy_into, new_block, tag, width_for
 from galerkin.kernels.threads import over_rows, split_evenly, split_rows
 from galerkin.solvers.engine import Engine
 from galerkin.solvers.run import times_powers_of_two
@@ -36,16 +36,30 @@ def peaks(system: System, X: Array, weights: Array | None = None) -> Array:
     return np.max(over_rows(part, split_evenly(len(X), X.size)), axis=0)
 
 
+class Space(dict[str, Array]):
+    """Blocks that are used again for the next columns, since fresh pages cost more than filling them does."""
+
+    def filled(self, name: str, values: Array, width: int) -> Array:
+        """Return the block of this name, holding the values and then columns of zeros."""
+        if name not in self or (self[name].shape[1], self[name].dtype) != (width, values.dtype):
+            self.pop(name, None)
+            self[name] = new_block(len(values), width, values.dtype)
+        copy_into(self[name][:, : values.shape[1]], values)
+        self[name][:, values.shape[1] :] = 0
+        return self[name]
+
+
 class Columns:
     """Right-hand sides and solutions in the system's own scale, as blocks, and their residuals r.
 
     A vector here, times 2 to the `exponents`, is the user's. Blocks may end in columns of zeros.
     """
 
-    def __init__(self, system: System, f: Array, x: Array) -> None:
+    def __init__(self, system: System, f: Array, x: Array, space: Space) -> None:
         self.system, self.count, dtype = system, f.shape[1], np.result_type(f, x, system.dtype)
         f, x = (part.astype(dtype, copy=False) for part in (f, x))
-        f, x = (as_block(part) if system.compiled and dtype.kind == "f" else part for part in (f, x))
+        if system.compiled and dtype.kind == "f":
+            f, x = (space.filled(name, part, width_for(self.count)) for name, part in (("f", f), ("x", x)))
         power, sizes = math.frexp(system.scale)[1] - 1, np.array([peaks(system, f), peaks(system, x)])
         self.empty = ~sizes.any(axis=0)
         largest = np.where(sizes > 0, np.frexp(sizes)[1] + [[power], [0]], -5000).max(axis=0)
@@ -106,7 +120,7 @@ class Corrector:
         self, system: StoredSystem, engine: Engine, adjoint: bool, proof: Proof, slack: float
     ) -> None:
         self.system, self.engine, self.adjoint, self.proof, self.slack = system, engine, adjoint, proof, slack
-        self.fall = min(0.1, slack / 2000)  # of the residual; each block starts with what the last one needed
+        self.fall = slack / 2000  # of the residual; each block starts with what the last one needed
         reduce = system.rows.peaks if proof.entrywise else system.rows.norms
         self._total_weight = reduce(proof.weights)
 
@@ -120,13 +134,13 @@ class Corrector:
         )
         return Enclosure(d, size, leftover, tail + floor_of(system, columns, size) * self._total_weight)
 
-    def enclose(self, columns: Columns) -> Enclosure:
+    def enclose(self, columns: Columns, space: Space) -> Enclosure:
         """Return the enclosure of a block's errors. It holds however badly the corrections are solved for."""
         r = columns.r
-        d, rest = new_block(*r.shape, r.dtype), new_block(*r.shape, r.dtype)
+        d = space.filled("d", np.broadcast_to(np.zeros_like(r[:1]), r.shape), r.shape[1])
+        rest = space.filled("rest", r, r.shape[1])
         if self.engine.method is None:
             return self._enclosure(columns, d, rest)
-        copy_into(rest, r)
         fall, last = np.full(r.shape[1], self.fall), np.full(r.shape[1], np.inf)
         for attempt in range(6):
             improve_roughly(self.engine, d, rest, fall, adjoint=self.adjoint)
@@ -168,7 +182,16 @@ def energy_interval(
         + noise
         + floor
     )
-    centre, unknown = layout.dots(d, r + s).real, found.tail * proof.paired(most + skew)
-    doubt = (1 + share) * (doubt + unknown) + share * np.abs(centre) + UNDERFLOW * layout.size
+    centre = layout.dots(d, r + s).real
+    doubt = (
+        (1 + share) * (doubt + found.tail * proof.paired(skew))
+        + share * np.abs(centre)
+        + UNDERFLOW * layout.size
+    )
+    last = (
+        (1 + share) * found.tail * proof.paired(most)
+    )  # a proof in the 2-norm shows that it is not negative
     root = math.sqrt(abs(system.scale))
-    return np.sqrt((centre - doubt).clip(min=0)) / root, np.sqrt(centre + doubt) / root
+    return np.sqrt((centre - doubt - last * proof.entrywise).clip(min=0)) / root, np.sqrt(
+        centre + doubt + last
+    ) / root

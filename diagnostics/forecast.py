@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from galerkin.backends.factors import SuperLU
 from galerkin.core.operators import Operator
 from galerkin.diagnostics import forecast_costs as costs
 from galerkin.diagnostics.forecast_condition import condition_numbers
@@ -14,10 +15,12 @@ from galerkin.diagnostics.structure import Structure, structure_of
 from galerkin.errors import GalerkinError, InputError, SingularError
 from galerkin.kernels.clock import now
 from galerkin.resources import available_memory, using_threads
+from galerkin.solvers.direct import Direct
 from galerkin.solvers.engine import system_of
 from galerkin.solvers.options import Settings, Tolerances, check_count
 from galerkin.solvers.solution import Attempt, Solution
 from galerkin.solvers.system import ROUNDING, StoredSystem
+from galerkin.solvers.transforms import Transformed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +112,13 @@ def _is_definite(trial: Trial, solution: Solution) -> bool | None:
         "direct+umfpack",
     ):  # these follow a failed Cholesky factorisation
         return False
+    method = trial.method
+    while isinstance(method, Transformed):
+        method = method.inner
+    if isinstance(method, Direct) and isinstance(method.factor, SuperLU) and trial.system.symmetric:
+        lu = method.factor.lu  # with pivots down the diagonal, their signs are the eigenvalues' (Sylvester)
+        if np.array_equal(lu.perm_r, lu.perm_c):
+            return bool((lu.U.diagonal().real > 0).all())
     return None if trial.system.may_be_definite or trial.null else False
 
 
