@@ -122,7 +122,7 @@ class Folder:
             self.current(job, self._outdated),
             self._files(job, self._outdated),
         )
-        if earlier and earlier["status"] in WITH_RESULT:
+        if earlier and earlier["status"] in WITH_RESULT and not self.report_only:
             _remove(note)
             os.replace(old_solution, solution)
             os.replace(old_note, note)

@@ -110,7 +110,7 @@ class Desk:
         from galerkin.diagnostics.report import report_on
 
         if job.basis is None:
-            self._report = report(self.K)
+            self._report = report(self.K, forecast=self.report_only)
             return
         if (basis := job.builder) is None:
             with self._reading(job.basis) as self._inputs["basis"]:
@@ -126,7 +126,8 @@ class Desk:
             facts = {"report": self._report.to_dict(), "inputs": dict(self._inputs)}
             if gate and upper > gate:
                 why = f"The amplification may be {upper:.6g}, which is more than max_amplification {gate:g}."
-                yield from (failure(job, f"{why} {headline(self._report)}", **facts) for job in bundle)
+                why = why if upper < np.inf else headline(self._report)
+                yield from (failure(job, why, **facts) for job in bundle)
                 return
             if self.report_only:
                 yield from (record_of(job, "reported", headline(self._report), **facts) for job in bundle)
