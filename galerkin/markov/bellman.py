@@ -56,6 +56,7 @@ class Bellman:
     def step(self, values: Array) -> Step:
         """Apply T. Rounding costs least if the values are centred on 0, which changes no conclusion."""
         alpha, model = self.discount, self.model
+        pairs: Array
         if self.compiled:
             from galerkin.kernels.compiler import frozen, rows_of
             from galerkin.kernels.markov_bellman import improve

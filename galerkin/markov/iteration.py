@@ -1,7 +1,8 @@
 """Value iteration, policy iteration, and the mixture of them that costs least.
 
 All three alternate a greedy step with some evaluation of the greedy policy: none, a linear solve, or
-sweeps until a solve looks cheaper. Costs are counted in sweeps and never read from a clock.
+sweeps until a solve looks cheaper. On a large chain the first such solves are GMRES on batches of
+sweeps, which needs no set-up; `Solver` takes over where that is not enough. Costs are counted in sweeps and never read from a clock.
 """
 
 import math
@@ -10,7 +11,7 @@ from decimal import ROUND_CEILING
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator, gmres
 
 from galerkin.api.solving import Solver
 from galerkin.backends import Array
@@ -20,8 +21,10 @@ from galerkin.diagnostics.text import rounded
 from galerkin.errors import ConvergenceError
 from galerkin.markov.bellman import Bellman, Step
 from galerkin.progress import announce
+from galerkin.resources import blas_threads
 
 METHODS = ("auto", "value-iteration", "policy-iteration", "modified-policy-iteration")
+_BATCH, _KRYLOV_STEPS, _KRYLOV_SOLVES = 40, 30, 20
 _WINDOW = 3  # rounds over which the rate of convergence is measured
 
 
@@ -46,7 +49,8 @@ class _Evaluator:
         self.bellman, self.method = bellman, method
         self.width = bellman.csr.shape[0] / bellman.csr.shape[1]
         self.solver: Solver | None = None
-        self.solve_cost = 2000.0 if bellman.compiled else 150.0
+        self.accelerating = bellman.compiled and method == "auto"
+        self.solve_cost = 1200.0 if bellman.compiled else 150.0
         self.sweeps = self.solves = 0
         self.history: list[
             tuple[float, float]
@@ -65,7 +69,12 @@ class _Evaluator:
         span = step.high - step.low
         self.history.append((self.work, span))
         if self.method == "policy-iteration" or (self.method == "auto" and self._solving_pays(goal, settled)):
-            return values + self._correction(self.P, step.values - values - (step.low + step.high) / 2, goal)
+            self.solves, self.work, self.history = self.solves + 1, 0.0, []
+            if self.accelerating:
+                wanted = min(max(goal / span / 4, 1e-7), 1e-2) if settled else 1e-3
+                if (result := self._accelerated(step.values, wanted)) is not None:
+                    return result
+            return values + self._correction(step.values - values - (step.low + step.high) / 2, goal)
         greedy_cost = self.width + 4
         limit, enough = (4, goal / 2) if settled else (2, max(goal / 2, span / 20))
         result, sweeps = self.bellman.follow(
@@ -81,17 +90,41 @@ class _Evaluator:
         (then, before), (now, span) = self.history[-2 if settled else -1 - _WINDOW], self.history[-1]
         rate = math.log(before / span) / (now - then)
         slow = rate * self.solve_cost < math.log(span / goal)
-        return slow and (settled or now >= (0.3 if self.solves else 0.8) * self.solve_cost)
+        return slow and (settled or now >= (0.5 if self.solves else 1.0) * self.solve_cost)
 
-    def _correction(self, P: csr_array, residual: Array, goal: float) -> Array:
+    def _accelerated(self, values: Array, rtol: float) -> Array | None:
+        """Solve J = T_μᵐJ roughly by GMRES, or return None if that is too slow.
+
+        m sweeps damp all but the few slow modes, whose eigenvalues then lie near the real axis.
+        """
+        n, before, sizes = len(values), self.sweeps, [1.0]
+
+        def change(start: Array, rewards: Array) -> Array:
+            end, sweeps = self.bellman.follow(self.P, rewards, start.copy(), _BATCH, -1.0)
+            self.sweeps += sweeps
+            return end - start
+
+        residual, nothing = change(values, self.rewards), np.zeros(n)
+        residual -= residual.mean()
+        scale = np.abs(residual).max() or 1.0
+        operator = LinearOperator((n, n), lambda x: -change(x, nothing), dtype=float)
+        with blas_threads(1):
+            limits = {"rtol": rtol, "restart": _KRYLOV_STEPS, "maxiter": 1}
+            correction = gmres(operator, residual / scale, callback=sizes.append, callback_type="pr_norm", **limits)[0]
+        failed = not sizes[-1] <= max(rtol, 1e-3)
+        self.accelerating = not failed and self.solves < _KRYLOV_SOLVES
+        self.solve_cost = self.sweeps - before if self.accelerating else 2000.0
+        return None if failed else values + scale * correction
+
+    def _correction(self, residual: Array, goal: float) -> Array:
         """Solve for the change in the values, which is a warm start; each solve more exactly than the last."""
-        equation = FixedPoint(self.bellman.discount * P)
+        equation = FixedPoint(self.bellman.discount * self.P)
         if self.solver is None:
             self.solver = Solver(equation, recycle=False)
         else:
             self.solver.update(equation)
         rtol = (
-            1e-10 if self.method == "policy-iteration" or self.width == 1 else 0.1 ** min(4 + self.solves, 10)
+            1e-10 if self.method == "policy-iteration" or self.width == 1 else 0.1 ** min(3 + self.solves, 10)
         )
         try:
             solution = self.solver.solve(residual, rtol=rtol, atol=goal / 4)
@@ -99,7 +132,6 @@ class _Evaluator:
             solution = error.solution
         if solution.iterations:
             self.solve_cost = min(200.0 + 30 * solution.iterations, 3000.0)
-        self.solves, self.work, self.history = self.solves + 1, 0.0, []
         return solution.x
 
 

@@ -139,7 +139,7 @@ def _table(payoffs: Any, csr: sp.csr_array, layout: str, name: str) -> Array:
     width = rows // n
     sparse = _holds_sparse(payoffs) or (sp.issparse(payoffs) and payoffs.shape == csr.shape != (n, width))
     array = None if sparse else _extended(payoffs, name)
-    if array is None or array.ndim == 3:
+    if array is None or array.ndim == 3 or array.shape == csr.shape != (n, width):
         each, _ = _by_pairs(payoffs, layout, f"the array of {name}", _finite_rows)
         if each.shape != csr.shape:
             raise InputError(f"{name} are given for each transition, so they need the shape of {NAME}.")

@@ -59,6 +59,7 @@ class TD(Equation):
         if self.criterion == "average":
             self.check_lam(self.lam)
             self._law = only_law(self.P)
+        self.P = replace(self.P, csr=self.P.csr.copy())  # so that a later change to P cannot reach half of it
         self.one_step = FixedPoint(self.discount * self.P.csr).operator()
 
     def check_lam(self, lam: Any) -> float:

@@ -16,8 +16,10 @@ METHOD = f"""Discount {DISCOUNT}, every value within {TOL:g} of the optimum, che
 already compiled. Galerkin gets no options, and every answer's error is bounded afresh from its Bellman
 residual. A grid world has four moves, each replaced by a random one a fifth of the time; it pays either for
 every step until a far corner is reached, or a uniform random reward for each state and move. The random
-process has four actions with five successors each. QuantEcon's modified policy iteration is run with 20
-sweeps a round, its default, and with another number. LSTD has λ = {LAM} and {FEATURES} dense features, and is
+process has four actions with five successors each. QuantEcon's k is the number of sweeps in a round,
+20 by default. Its policy iteration is left out where it does not finish: on the grid with a goal it cycles
+among tied moves, and the random process is too large to factorise.
+LSTD has λ = {LAM} and {FEATURES} dense features, and is
 compared with the same sums by `scipy.signal.lfilter` and NumPy, with no checks, episodes or intervals; it
 aims for 2 million transitions a second."""
 
@@ -114,8 +116,8 @@ def lstd(steps: int, plain: bool) -> dict[str, Any]:
 
 def run(bench: Bench) -> Iterator[Row]:
     for kind, label, states, target, settings in (
-        ("goal", "grid world with a goal", 90_000, 4, (None, 20, 100)),
-        ("random", "grid world with random rewards", 90_000, 4, (None, 20, 100)),
+        ("random", "grid world with random rewards", 90_000, 4, (None, 100)),
+        ("goal", "grid world with a goal", 90_000, None, (20, 100)),
         ("mixing", "random process", 1_000_000, 2, (20, 5)),
     ):
         if bench.only and kind not in bench.only:

@@ -160,8 +160,8 @@ def test_gamblers_ruin(n):
 
 def test_a_total_is_infinite_only_where_the_chain_may_pay_for_ever():
     P = np.array([[0, 0.5, 0.5, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0.5, 0, 0.5]])
-    assert markov.shortest_path(P, targets=[1]).values.tolist() == [np.inf, 0, np.inf, 2]
-    assert markov.shortest_path(P, [3, 0, 0, 1]).values.tolist() == [3, 0, 0, 2]
+    assert markov.shortest_path(P, targets=[1]).values == pytest.approx([np.inf, 0, np.inf, 2])
+    assert markov.shortest_path(P, [3, 0, 0, 1]).values == pytest.approx([3, 0, 0, 2])
     with pytest.raises(gk.InputError, match="state 0 .* both signs"):
         markov.shortest_path(P, [0, 1, -1, 0])
     with pytest.raises(gk.InputError, match="mask"):

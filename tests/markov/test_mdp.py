@@ -100,6 +100,7 @@ def test_every_layout_gives_the_same_solution(n):
         MDP(P, rewards.ravel(), discount=0.9),
         MDP(P, sp.csr_array(rewards), discount=0.9),
         MDP(P, sp.csr_array(each.reshape(-1, n)), discount=0.9),
+        MDP(P, each.reshape(-1, n), discount=0.9),
         MDP(cube, rewards, discount=0.9, **first),
         MDP(cube, each, discount=0.9, **first),
         MDP(by_action, rewards, discount=0.9, **second),
@@ -156,6 +157,13 @@ def test_the_default_sweeps_a_fast_chain_and_solves_a_slow_one():
     best = (rewards + 0.999 * (P @ fast.values).reshape(-1, 4)).max(axis=1)
     assert fast.solves == 0 and np.abs(best - fast.values).max() < 2e-9
     assert (MDP(P, rewards, discount=0.999).solve(threads=1).values == fast.values).all()
+
+    side, walks = sp.eye_array(150), (queue(150, 0.8, 0.1), queue(150, 0.1, 0.8))
+    moves = [0.9 * sp.kron(*pair) + 0.1 * sp.kron(*pair[::-1]) for w in walks for pair in ((w, side), (side, w))]
+    rewards = np.random.default_rng(0).random((22_500, 4))
+    traps = MDP(moves, rewards, discount=0.999).solve()
+    best = (rewards + 0.999 * np.column_stack([P @ traps.values for P in moves])).max(axis=1)
+    assert traps.solves > 0 and np.abs(best - traps.values).max() < 2e-9
 
     n = 60_000
     walks = [queue(n, 0.45, 0.4), queue(n, 0.4, 0.45)]
