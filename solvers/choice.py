@@ -18,10 +18,10 @@ from galerkin.resources import require_memory
 from galerkin.solvers import structure
 from galerkin.solvers.candidates import MULTIGRID, Candidate, Traits
 from galerkin.solvers.direct import Direct
-from galerkin.solvers.fill import Fill, forecast_fill
+from galerkin.solvers.fill import CHEAP_ANALYSIS, Fill, forecast_fill
 from galerkin.solvers.method import Method
 from galerkin.solvers.options import Settings
-from galerkin.solvers.system import ExplicitSystem, System
+from galerkin.solvers.system import SMALL, ExplicitSystem, System
 from galerkin.solvers.transforms import FixedUnknowns, MatchedRows, Transform, Transformed
 
 # For each preconditioner and each entry of K: nanoseconds of set-up, and entries passed over in an iteration.
@@ -31,7 +31,7 @@ _EFFORT = {
     "hypre": (150, 6), "gamg": (250, 5), "block-jacobi": (30, 2.5), "schur": (200, 8), "options": (0, 5),
 }  # fmt: skip
 _ONE_LEVEL = {"jacobi", "gauss-seidel", "block-jacobi"}
-_LOADING = 0.7  # to load the kernels, which a small system has not yet needed
+_LOADING = 1.5  # to load the kernels, and now and then compile them, which a small system has not yet needed
 
 
 def iteration_seconds(name: str, work: float, rows: int, columns: int) -> float:
@@ -86,7 +86,8 @@ class Choice:
             return 1e9
         if self.fill is None:
             return 1e-9 * self.system.entries * (700 + 5 * columns)
-        return self.fill.seconds + 1e-9 * self.fill.entries * (5 * min(columns + 2, 4) + 0.4 * columns)
+        hope = 0.7 ** len(self.lessons)  # each slow iteration makes it likelier that the forecast is too high
+        return hope * self.fill.seconds + 1e-9 * self.fill.entries * (5 * min(columns + 2, 4) + 0.4 * columns)
 
     def cheapest(self, columns: int, under: float = math.inf) -> Candidate | None:
         """Return the cheapest candidate, if it costs less than `under`. The fill is forecast only if it matters."""
@@ -139,15 +140,17 @@ class LocalChoice(Choice):
     def __init__(self, system: System, settings: Settings) -> None:
         super().__init__(system, settings)
         self.transform: Transform | None = None
-        self._loaded = system.compiled
+        self._loaded, self._analysed = system.compiled, not system.compiled
         self._workshop: Any = None
         if isinstance(system, ExplicitSystem) and not self.guided:
             small = system.shape[0] <= 1500 or is_narrow(system.csr, system.facts)
-            self.obvious = small and settings.method in ("auto", "direct")
+            # No iteration can be counted on without definiteness or dominance.
+            awkward = not small and system.shape[0] <= SMALL and not structure.suits_iteration(system)
+            self.obvious = (small or awkward) and settings.method in ("auto", "direct")
             self.transform = None if small else FixedUnknowns.of(system) or MatchedRows.of(system)
         self.system: Any = self.transform.inner if self.transform else system
         if self.obvious:
-            self.pool = [Candidate("direct", "it is small, or has a narrow band")]
+            self.pool = [Candidate("direct", "it is small enough, or has a narrow band")]
         else:
             direct = [Candidate("direct", "its factors should cost less than iterating")]
             self._offer([*(direct if self.traits.explicit else []), *self.traits.iterative_candidates()])
@@ -160,7 +163,12 @@ class LocalChoice(Choice):
         return super().setup_seconds(candidate) + (0 if self._loaded else _LOADING)
 
     def _forecast_fill(self) -> Fill:
-        return forecast_fill(self.system)
+        return forecast_fill(self.system, analyse="amd" if self._analysed else None)
+
+    def cheapest(self, columns: int, under: float = math.inf) -> Candidate | None:
+        if self.lessons and not self._analysed and self.system.entries <= CHEAP_ANALYSIS:
+            self._analysed, self.fill = True, None  # now that an iteration has disappointed, look closer
+        return super().cheapest(columns, under)
 
     def _build(self, candidate: Candidate) -> Method:
         try:
@@ -179,7 +187,7 @@ class LocalChoice(Choice):
             try:
                 require_memory(10 * self.fill.bytes, "a margin")
             except ResourceError:  # too near the limit to rely on a rough forecast
-                require_memory(forecast_fill(self.system, exactly=True).bytes, "a factorisation")
+                require_memory(forecast_fill(self.system, analyse="default").bytes, "a factorisation")
         method = Direct(self.system, careful=careful)
         # If a factorisation is not accurate enough, no iteration will be. Fuller pivoting might.
         self.pool.clear()

@@ -12,7 +12,7 @@ from galerkin.solvers.solution import Solution
 from galerkin.solvers.system import StoredSystem, System
 
 
-def _subject(columns: Array, total: int) -> str:
+def subject_of(columns: Array, total: int) -> str:
     if total == 1:
         return "the right-hand side"
     shown = ", ".join(map(str, columns[:10])) + (
@@ -31,7 +31,7 @@ def _zero_row(system: System, among: Array | bool = True) -> int | None:
 
 def inconsistent(probes: Probes, outside: Array, share: float, columns: Array, total: int) -> SingularError:
     """Explain a right-hand side whose part `outside` the range is too large to remove."""
-    system, subject = probes.system, _subject(columns, total)
+    system, subject = probes.system, subject_of(columns, total)
     if (row := _zero_row(system, np.abs(outside) > 0.1 * system.rows.peaks(outside))) is not None:
         return SingularError(
             f"the matrix is singular: row {row} (counting from 0) is zero, but {subject} is not zero there. "
@@ -69,7 +69,7 @@ def unsolved(engine: Engine, tolerances: Tolerances, best: Solution) -> Galerkin
         )
     tried = "; ".join(f"{attempt.method} was {attempt.outcome}" for attempt in engine.attempts)
     return ConvergenceError(
-        f"{_subject(failed, len(best.converged))} could not be solved to rtol={tolerances.rtol:g}: "
+        f"{subject_of(failed, len(best.converged))} could not be solved to rtol={tolerances.rtol:g}: "
         f"{f'maxiter={tolerances.maxiter} was reached' if engine.method else tried}. "
         f"The relative residual is still {best.residual[failed].max():.1e}.",
         best,

@@ -11,6 +11,8 @@ from galerkin.backends.direct import has_suitesparse, is_narrow
 from galerkin.resources import available_memory
 from galerkin.solvers.system import ExplicitSystem, System
 
+CHEAP_ANALYSIS = 2_000_000  # entries up to which ordering any graph takes a second or so
+
 
 @dataclass(frozen=True)
 class Fill:
@@ -73,8 +75,12 @@ def counts_by_separators(graph: sp.csr_array) -> tuple[float, float]:
     return entries, min(12 * bodies * width**3, entries * width, n**3 / 3)
 
 
-def forecast_fill(system: ExplicitSystem, *, exactly: bool = False) -> Fill:
-    """Forecast roughly or, with `exactly`, by CHOLMOD's analysis if that is installed and memory is in doubt."""
+def forecast_fill(system: ExplicitSystem, *, analyse: str | None = None) -> Fill:
+    """Forecast from separators, which suits meshes and can be far too high for other graphs.
+
+    `analyse` names an ordering, "amd" or "default", under which CHOLMOD counts exactly, if it is
+    installed and the count could change a decision.
+    """
     n, facts, tuned = system.shape[0], system.facts, has_suitesparse()
     definite = system.symmetric and system.may_be_definite
     if is_narrow(system.csr, facts):
@@ -82,9 +88,11 @@ def forecast_fill(system: ExplicitSystem, *, exactly: bool = False) -> Fill:
         return priced(n * width, n * width**2, system, cholesky=definite, tuned=True)
     graph = _pattern(system)
     fill = priced(*counts_by_separators(graph), system, cholesky=definite and tuned, tuned=tuned)
-    if exactly and tuned and 0.1 < fill.bytes / max(available_memory(), 1) < 30:
-        from galerkin.backends.suitesparse import column_counts
+    hopeless = system.entries > CHEAP_ANALYSIS and fill.bytes > 30 * available_memory()
+    if not (analyse and tuned) or hopeless or fill.seconds < 0.05 + 1.5e-6 * system.entries:
+        return fill
+    from galerkin.backends.suitesparse import column_counts
 
-        counts = column_counts(graph).astype(float)
-        return priced(counts.sum(), counts @ counts, system, cholesky=definite, tuned=True)
-    return fill
+    counts = column_counts(graph, analyse).astype(float)
+    exact = priced(counts.sum(), counts @ counts, system, cholesky=definite, tuned=True)
+    return exact if analyse == "default" or exact.seconds < fill.seconds else fill

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, reverse_cuthill_mckee
 
-from galerkin.backends import Array
+from galerkin.backends import Array, Layout
 from galerkin.backends.survey import entry_rows
 from galerkin.solvers.system import ExplicitSystem, StoredSystem
 
@@ -64,6 +64,11 @@ def dominance(system: StoredSystem) -> float:
     return float((system.facts.magnitudes / sizes).max(initial=1)) - 1 if sizes.all() else np.inf
 
 
+def suits_iteration(system: ExplicitSystem) -> bool:
+    """Say whether the matrix may be positive definite, or has a diagonal that nearly dominates."""
+    return (system.symmetric and system.may_be_definite) or dominance(system) < 1.5
+
+
 def block_size(csr: csr_array) -> int:
     """Return the unknowns at each node: they are coupled, yet moving any one of them everywhere costs nothing."""
     rows, columns, values = _sample(csr)
@@ -89,10 +94,10 @@ def translations(rows: int, size: int) -> Array:
     return np.tile(np.eye(size), (rows // size, 1))
 
 
-def rigid_body_modes(coordinates: Array, size: int) -> Array:
+def rigid_body_modes(coordinates: Array, size: int, layout: Layout) -> Array:
     """Return the translations, and the rotations in each plane, of nodes whose first unknowns are displacements."""
-    points = coordinates - coordinates.mean(axis=0)
-    points /= np.abs(points).max() or 1
+    points = coordinates - layout.sum(coordinates.sum(axis=0)) / (layout.size // size)
+    points /= layout.peaks(points).max() or 1
     modes = [translations(len(points) * size, size)]
     for first, second in combinations(range(min(points.shape[1], size)), 2):
         rotation = np.zeros((len(points), size))

@@ -17,12 +17,12 @@ from galerkin.kernels.threads import split_rows, sum_over_rows
 
 ROUNDING = 2.0**-53
 SYMMETRIC = 5e-7  # asymmetry up to here is rounding, even of an assembly in single precision
-_SMALL = 20_000  # up to this many rows, loading Numba takes longer than it saves
+SMALL = 20_000  # up to this many rows, loading Numba takes longer than it saves
 
 
 def is_large(csr: sp.csr_array) -> bool:
     """Say whether a matrix is worth loading the kernels for."""
-    return (csr.shape[0] > _SMALL or csr.nnz > 50 * _SMALL) and csr.dtype.kind == "f"
+    return (csr.shape[0] > SMALL or csr.nnz > 50 * SMALL) and csr.dtype.kind == "f"
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ class StoredSystem(System):
 
     @cached_property
     def least_singular_value(self) -> float:
-        if self.rows.size <= _SMALL or self.facts.asymmetry > 0:
+        if self.rows.size <= SMALL or self.facts.asymmetry > 0:
             return 0.0
         sizes = np.abs(self.facts.diagonal)  # by Gershgorin's theorem
         margin = -float(self.rows.max(((1 + 1e-9) * self.facts.magnitudes - 2 * sizes).max(initial=-np.inf)))

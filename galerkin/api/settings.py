@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from galerkin.backends import Matrix, as_matrix
+from galerkin.backends import Layout, Matrix, as_matrix
 from galerkin.backends.checks import clean_dense
 from galerkin.core.operators import Operator
 from galerkin.errors import InputError, SingularError
@@ -40,26 +40,26 @@ def _deflation(basis: Any, operator: Operator) -> Any:
     return projection.solve
 
 
-def _modes_from(coordinates: Any, rows: int) -> tuple[Any, int]:
-    points = clean_dense(coordinates, "coordinates")
-    points = points[:, None] if points.ndim == 1 else points
-    if (
-        points.ndim != 2
-        or points.dtype.kind == "c"
-        or not 1 <= points.shape[1] <= 3
-        or not len(points)
-        or rows % len(points)
-    ):
+def _modes_from(coordinates: Any, layout: Layout) -> tuple[Any, int]:
+    """Return the rigid-body modes, if there are several unknowns at each node, and how many there are."""
+    with layout.together():
+        points = clean_dense(coordinates, "coordinates")
+        points = points[:, None] if points.ndim == 1 else points
+        if points.ndim != 2 or points.dtype.kind == "c" or not 1 <= points.shape[1] <= 3:
+            raise InputError(f"coordinates has shape {points.shape}: give 1 to 3 real numbers for each node.")
+    size, dimensions = layout.size // max(int(layout.sum(len(points))), 1), points.shape[1]
+    if layout.any(size * len(points) != layout.local_size):
         raise InputError(
-            f"coordinates has shape {points.shape}: give one row of 1 to 3 real numbers for each node, "
-            f"where the {rows} unknowns are numbered node by node."
+            f"coordinates has shape {points.shape}, which does not fit {layout.size} unknowns numbered node by node: "
+            "give one row for each node."
         )
-    size = rows // len(points)
-    if size == 1 and points.shape[1] > 1 and rows % points.shape[1] == 0:
-        nodes = points.reshape(-1, points.shape[1], points.shape[1])
-        if (nodes == nodes[:, :1]).all():  # one row for each unknown, as finite-element codes often keep them
-            points, size = nodes[:, 0], points.shape[1]
-    return (rigid_body_modes(points, size) if size > 1 else None), size
+    if size == 1 and not layout.any(len(points) % dimensions):
+        nodes = points.reshape(-1, dimensions, dimensions)
+        if not layout.any(
+            nodes != nodes[:, :1]
+        ):  # one row for each unknown, as finite-element codes often have
+            points, size = nodes[:, 0], dimensions
+    return (rigid_body_modes(points, size, layout) if size > 1 else None), size
 
 
 def settings_for(
@@ -77,7 +77,7 @@ def settings_for(
     declared = [vectors for vectors in (K.nullspace, K.near_nullspace) if vectors is not None]
     modes = np.hstack(declared) if declared else None
     if coordinates is not None:
-        modes, size = _modes_from(coordinates, K.rows.local_size)
+        modes, size = _modes_from(coordinates, K.rows)
     if near_nullspace is not None:
         modes = K.rows.take(near_nullspace, "near_nullspace")
         modes = modes if modes.ndim == 2 else modes[:, None]

@@ -76,7 +76,7 @@ def _renumbered(message: str, first: int, total: int) -> str:
     """Return a message about a rank's columns, which begin at `first`, with the numbers that the user knows."""
 
     def subject(found: re.Match[str]) -> str:
-        text = failures._subject(np.array((found[1] or "0").split(", "), int) + first, total)
+        text = failures.subject_of(np.array((found[1] or "0").split(", "), int) + first, total)
         return text.replace(" (counting", f"{found[2] or ''} (counting")
 
     return _SUBJECT.sub(subject, message, count=1)
@@ -111,7 +111,7 @@ def _solve_columns(team: Team, K: Any, matrix: Any, F: Array, options: dict[str,
     merged = replace(_merged([part for part, _ in parts]), x=x.reshape(F.shape))
     if unsolved := [part for part in parts if part[1]]:
         message = max(unsolved, key=lambda part: np.max(part[0].residual))[1]
-        subject = failures._subject(np.flatnonzero(np.logical_not(merged.converged)), total)
+        subject = failures.subject_of(np.flatnonzero(np.logical_not(merged.converged)), total)
         raise ConvergenceError(_SUBJECT.sub(subject, message, count=1), merged)
     return merged
 

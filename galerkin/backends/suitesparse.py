@@ -48,11 +48,13 @@ def _hermitian_by_columns(csr: csr_array) -> csc_array:
     return _long_indices(csc_array((csr.data.conj().copy(), csr.indices, csr.indptr), shape=csr.shape))
 
 
-def column_counts(pattern: csr_array) -> Array:
-    """Return the entries in each column of the Cholesky factor of a symmetric pattern, well ordered."""
+def column_counts(pattern: csr_array, order: str) -> Array:
+    """Return the entries in each column of the Cholesky factor of a symmetric pattern, so ordered."""
     with _quietly():
         return np.array(
-            cholmod.CholeskyFactor(_hermitian_by_columns(pattern), supernodal_mode="simplicial").colcount
+            cholmod.CholeskyFactor(
+                _hermitian_by_columns(pattern), order=order, supernodal_mode="simplicial"
+            ).colcount
         )
 
 

@@ -104,6 +104,10 @@ def null_spaces():
     mat, vectors = spread.mat(K, block=2), [spread.vec(mode) for mode in np.linalg.qr(modes)[0].T]
     mat.setNearNullSpace(PETSc.NullSpace().create(vectors=vectors))
     assert check(K, mat, spread, method="multigrid").iterations < 30
+    points = np.column_stack([modes[1::2, 2], -modes[0::2, 2]])[
+        spread.mine.start // 2 : spread.mine.stop // 2
+    ]
+    assert check(K, spread=spread, method="multigrid", coordinates=points).iterations < 30
 
 
 def reuse():

@@ -29,6 +29,7 @@ def test_public_matrix(row, data):
         except gk.GalerkinError:
             assert float(row["condition"]) >= 1e14
             continue
+        assert K.shape[0] > 20_000 or solution.method.startswith("direct")
         if solution.singular:
             assert float(row["condition"]) >= 1e14
             assert np.linalg.norm(f - K @ solution.x) <= 2e-8 * np.linalg.norm(f)
