@@ -23,6 +23,8 @@ _LAUNCHERS = (
 )
 _UNCOUNTED = ("PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE", "PMI_ID")  # these give a rank but no size
 _MPIEXEC = {"OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_SIZE"}  # srun sets none of these
+# With more ranks than cores, MPICH's waiting ranks keep the working ones off them, unless it has these.
+YIELDING = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "8"}
 APART = "To run independent copies, set GALERKIN_MPI=0."
 
 
@@ -49,6 +51,9 @@ def launch() -> Launch | None:
 def join(launched: Launch) -> Any:
     """Start MPI and return mpi4py's world, or say why these processes cannot work together."""
     several = f"{launched.size or 'several'} ranks were launched"
+    here = os.environ.get("MPI_LOCALNRANKS", "")
+    if here.isdecimal() and int(here) > min(os.cpu_count() or 1, core_quota()):
+        os.environ.update(YIELDING | dict(os.environ))
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError, OSError) as error:  # also raised if it finds no MPI library

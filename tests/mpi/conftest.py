@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from galerkin.launch import YIELDING
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -20,7 +22,7 @@ def mpiexec():
 
     def run(ranks, *arguments, timeout=240, cwd=ROOT, **variables):
         command = [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)]
-        environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"} | variables
+        environment = os.environ | YIELDING | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"} | variables
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen(command, cwd=cwd, env=environment, text=True, **pipes) as job:
             try:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,16 @@ def is_dense(value: Any) -> bool:
 def layout_on(comm: Any, local_size: int) -> "PetscLayout":
     """Return the layout in which this process of a PETSc communicator holds `local_size` rows."""
     return PetscLayout(local_size) if comm.getSize() == 1 else DistributedLayout(comm, local_size)
+
+
+@cache
+def _keep_world() -> Any:
+    """Keep PETSc's private copy of the world alive. Collective on the world, the first time.
+
+    PETSc frees that copy with the last reference and makes it anew, collectively, for the next. If one process
+    still held a layout, it would not take part, and the others would wait for ever.
+    """
+    return PETSc.COMM_WORLD.duplicate()
 
 
 class PetscLayout(Layout):
@@ -106,6 +117,8 @@ class DistributedLayout(PetscLayout):
             from mpi4py import MPI
         except ImportError as error:
             raise InputError("a distributed PETSc Mat needs mpi4py, which is not installed.") from error
+        if comm.getSize() == PETSc.COMM_WORLD.getSize():
+            _keep_world()
         self._comm = comm.duplicate()  # a counted reference, so the user may destroy the Mat first
         self._mpi, self._add, self._larger = self._comm.tompi4py(), MPI.SUM, MPI.MAX
         self.starts, rank = np.cumsum([0, *self._mpi.allgather(int(local_size))]), self._mpi.rank
@@ -157,12 +170,18 @@ class DistributedLayout(PetscLayout):
                 else GalerkinError(f"process {self._mpi.rank} raised {error!r}")
             )
             self.any(True)
-            first = next(filter(None, self._mpi.allgather(told)))
+            first = self._first_error(told)
             if told is error and str(first) != str(error):
                 raise first from None
             raise
         if self.any(False):
-            raise next(filter(None, self._mpi.allgather(None)))
+            raise self._first_error(None)
+
+    def _first_error(self, mine: GalerkinError | None) -> GalerkinError:
+        # Tracebacks keep this layout for longer on some processes. petsc4py frees an object, and so the
+        # communicator under it, only once all have let go.
+        self._anchor = PETSc.IS().create(self._comm)
+        return next(filter(None, self._mpi.allgather(mine)))
 
     def take(self, vectors: Any, name: str, finite: bool = True) -> Array:
         """Take a Vec, a dense Mat, or an array of this process's rows."""
