@@ -16,7 +16,7 @@ from typing import Any
 
 from galerkin.batch.fingerprints import Comparer
 from galerkin.batch.jobs import Job
-from galerkin.batch.records import FORMAT_VERSION, WITH_RESULT, Outcome, Record, failure
+from galerkin.batch.records import FORMAT_VERSION, Outcome, Record, failure
 from galerkin.errors import InputError
 
 PRIVATE = ".galerkin"
@@ -102,7 +102,7 @@ class Folder:
                 return None
             if record["status"] == "failed":
                 return record
-            files, solved = self._relevant(job.files()), record["status"] in WITH_RESULT
+            files, solved = self._relevant(job.files()), record["status"] == "solved"
             known, same = self._relevant(record["inputs"]), self._comparer.same
             if files.keys() != known.keys() or not all(same(files[role], known[role]) for role in files):
                 return None
@@ -116,13 +116,13 @@ class Folder:
         An outdated solution is set aside until a new one exists, and comes back if its inputs do.
         """
         record, (solution, note) = self.current(job), self._files(job)
-        if record and record["status"] in WITH_RESULT:
+        if record and record["status"] == "solved":
             return record
         earlier, (old_solution, old_note) = (
             self.current(job, self._outdated),
             self._files(job, self._outdated),
         )
-        if earlier and earlier["status"] in WITH_RESULT and not self.report_only:
+        if earlier and earlier["status"] == "solved" and not self.report_only:
             _remove(note)
             os.replace(old_solution, solution)
             os.replace(old_note, note)
@@ -162,7 +162,7 @@ class Folder:
     def commit(self, job: Job, record: Record) -> Record:
         """Publish a job's staged solution and its record. Return that, or the record of why it could not be."""
         part, solution = staged(self.staging, job), self._files(job)[0]
-        if record["status"] in WITH_RESULT:
+        if record["status"] == "solved":
             try:
                 with open(part, "r+b", buffering=0) as file:
                     os.fsync(file.fileno())  # a network file system may report a full disk only now

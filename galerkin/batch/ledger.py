@@ -9,7 +9,7 @@ from galerkin.batch import summary
 from galerkin.batch.folder import SUMMARIES, Folder
 from galerkin.batch.jobs import Job
 from galerkin.batch.locking import gate
-from galerkin.batch.records import WITH_RESULT, Outcome, Record, failure, record_of
+from galerkin.batch.records import Outcome, Record, failure, record_of
 from galerkin.batch.stopping import Stop
 from galerkin.progress import announce
 
@@ -31,10 +31,10 @@ class Ledger:
     def _is_done(self, record: Record) -> bool:
         if self.report_only:
             return record["status"] != "failed" and bool(record.get("report"))
-        return record["status"] in WITH_RESULT
+        return record["status"] == "solved"
 
     def _outcome(self, job: Job, record: Record, kept: bool = False) -> Outcome:
-        if self.report_only and record["status"] in WITH_RESULT:
+        if self.report_only and record["status"] == "solved":
             record = record_of(job, "reported", "Its earlier solution is kept.", report=record["report"])
         return Outcome.of(job, record, kept)
 
@@ -55,7 +55,7 @@ class Ledger:
             if record and self._is_done(record):
                 self.outcomes[job.name] = self._outcome(job, record, kept=True)
                 continue
-            if record and record["status"] in WITH_RESULT:
+            if record and record["status"] == "solved":
                 self.unreported[job.name] = record
             (failed if record and record["status"] == "failed" else new).append(job)
         return [new, failed]

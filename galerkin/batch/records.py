@@ -7,8 +7,7 @@ from galerkin.batch.jobs import Job
 
 FORMAT_VERSION = 1
 Record = dict[str, Any]
-Status = Literal["solved", "projected", "reported", "failed", "pending"]
-WITH_RESULT = ("solved", "projected")
+Status = Literal["solved", "reported", "failed", "pending"]
 
 
 def record_of(job: Job, status: Status, message: str = "", **facts: Any) -> Record:
@@ -54,7 +53,7 @@ class Outcome:
             method=str(record.get("method", "")),
             seconds=_largest(record.get("seconds")),
             message=str(record["message"]),
-            file=f"{job.stem}.npy" if record["status"] in WITH_RESULT else None,
+            file=f"{job.stem}.npy" if record["status"] == "solved" else None,
             kept=kept,
         )
 

@@ -18,7 +18,7 @@ from galerkin.errors import InputError
 
 FORMAT_VERSION = 1
 COLUMNS = ("name", "status", "residual", "error_estimate", "amplification", "method", "seconds", "message")
-STATUSES = ("failed", "pending", "solved", "projected", "reported")
+STATUSES = ("failed", "pending", "solved", "reported")
 PAGE_ROWS = 5000  # a browser is slow to lay out a longer table
 
 
@@ -48,7 +48,7 @@ class BatchResult:
         raise KeyError(name)
 
     def load(self, name: str) -> Any:
-        """Return a job's solution, memory-mapped. If its status is "projected", that is all it is."""
+        """Return a job's solution, memory-mapped. If its method is "projection", that is all it is."""
         import numpy as np
 
         if (file := (outcome := self[name]).file) is None:
@@ -87,6 +87,8 @@ def _counts(outcomes: tuple[Outcome, ...]) -> dict[str, int]:
 
 def headline(outcomes: tuple[Outcome, ...]) -> str:
     parts = ", ".join(f"{count:,} {status}" for status, count in _counts(outcomes).items())
+    if projected := sum(outcome.method == "projection" for outcome in outcomes):
+        parts += f" ({projected:,} only within a subspace)"
     return f"{len(outcomes):,} job{'s' * (len(outcomes) != 1)}{': ' * bool(parts)}{parts}."
 
 
@@ -118,10 +120,13 @@ def page_template() -> Any:
 
 def as_html(title: str, outcomes: tuple[Outcome, ...], notes: tuple[str, ...]) -> bytes:
     """Return a page that needs no other file and no script. Jobs that need attention come first."""
-    solved = [outcome for outcome in outcomes if outcome.status == "solved"]
+    solved = [
+        outcome for outcome in outcomes if outcome.status == "solved" and outcome.method != "projection"
+    ]
     page = page_template().render(
         version=FORMAT_VERSION,
         title=title,
+        projected=any(outcome.method == "projection" for outcome in outcomes),
         headline=headline(outcomes),
         total=len(outcomes),
         counts=_counts(outcomes),

@@ -258,7 +258,7 @@ class Desk:
         from galerkin.diagnostics.text import headline
 
         caution = "Solved within the subspace only: this is not the solution of the full system."
-        return record_of(job, "projected", f"{caution} {headline(self._report)}", **facts)
+        return record_of(job, "solved", f"{caution} {headline(self._report)}", **facts)
 
 
 def _of_columns(facts: Facts, part: int | slice) -> Facts:

@@ -33,9 +33,7 @@ def test_groups_do_every_job_once_and_bad_ones_fail_alone(study, ranks, each):
     statuses = {job["name"]: job["status"] for job in json.loads(done.stdout)["jobs"]}
     bad = dict.fromkeys(["missing", "short", "inconsistent"], "failed")
     assert (
-        statuses
-        == study.statuses()
-        == dict.fromkeys(study.exact, "solved") | bad | {row["name"]: "projected"}
+        statuses == study.statuses() == dict.fromkeys(study.exact, "solved") | bad | {row["name"]: "solved"}
     )
     study.assert_solved()
     expected = basis @ np.linalg.solve(basis.T @ P(6) @ basis, basis.T @ np.ones(36))

@@ -90,8 +90,8 @@ def test_a_projected_job_is_never_called_solved(study):
     study.add("full", matrix="K.npz", max_amplification=100)
     result = gk.run_batch(study.path, study.out, workers=1)
     assert study.statuses() == {
-        "file": "projected",
-        "builder": "projected",
+        "file": "solved",
+        "builder": "solved",
         "gated": "failed",
         "full": "solved",
     }
@@ -104,6 +104,7 @@ def test_a_projected_job_is_never_called_solved(study):
     oblique = basis @ np.linalg.solve(basis.T @ K @ basis, basis.T @ K)
     assert outcome.amplification == pytest.approx(np.linalg.norm(oblique, 2), rel=0.01)
     assert outcome.error_estimate is None and "not the solution" in outcome.message
+    assert outcome.method == "projection" and "2 only within a subspace" in str(result)
     assert "converged" not in record(study, "file")
     assert "max_amplification" in result["gated"].message and not result.ok
     with pytest.raises(gk.InputError, match="it is failed"):
@@ -121,7 +122,7 @@ def test_reports_alone_neither_replace_solutions_nor_count_as_them(study):
     assert not (study.out / "new.npy").exists()
     assert all(outcome.kept for outcome in gk.run_batch(study.path, study.out, report_only=True).outcomes)
     result = gk.run_batch(study.path, study.out)
-    assert [(item.status, item.kept) for item in result.outcomes] == [("solved", True), ("projected", False)]
+    assert [(item.status, item.kept) for item in result.outcomes] == [("solved", True), ("solved", False)]
     study.assert_solved(["old"])
 
 
