@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from galerkin.backends import Array, Layout, scale_rows
-from galerkin.backends.products import DENSE_LIMIT, by_column_blocks
+from galerkin.backends.products import SMALL, by_column_blocks
 from galerkin.core.lanczos import Eigenpair, largest_eigenvalue
 from galerkin.core.norms import UNIT_ROUNDOFF
 
@@ -68,7 +68,7 @@ class LowRank:
         """Whether k products cost no more than Lanczos's hundred, or little in any case."""
         k = self.columns.size
         return not self.columns.distributed and (
-            k <= 100 or (k * self.rows.size <= 10**7 and k <= DENSE_LIMIT)
+            k <= 100 or (k * self.rows.size <= 10**7 and k <= SMALL)
         )
 
 

@@ -82,7 +82,7 @@ def side_by_side(report: Report) -> list[tuple[str, float, str, str]]:
     rows = [("Theorem 2.2", report.amplification, "sharp: some right-hand side attains it")]
     if older := report.bounds:
         modulus = older.modulus
-        contraction = f"the projected iteration has norm {rounded(modulus.upper, 4, ROUND_CEILING)}"
+        contraction = f"by a contraction of {rounded(modulus.upper, 4, ROUND_CEILING)}"
         if modulus.upper >= 1:
             contraction = f"needs a contraction; the norm is about {rounded(modulus.lower, 3, ROUND_FLOOR)}"
         rows += [
@@ -95,7 +95,10 @@ def side_by_side(report: Report) -> list[tuple[str, float, str, str]]:
 
 def advice(report: Report) -> list[str]:
     """Return what a user can do about the result, a paragraph for each point."""
-    other_test = "" if report.test == "least-squares" else ", other weights or the least-squares test space"
+    pointless = (
+        report.test == "least-squares" or report.energy
+    )  # it would square a definite matrix's condition
+    other_test = "" if pointless else ", other weights or the least-squares test space"
     if report.projected_system == "singular":
         return [
             f"Try another basis{other_test}. If the matrix itself is singular, keep its null vectors out of "

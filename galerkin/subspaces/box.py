@@ -49,9 +49,6 @@ def _interior_point(onto: Projector, free: Array, limits: Array) -> Array:
             if error <= AIM or (least <= ACCEPTED and error > 0.9 * least):
                 return c if error < least else best
             best, least = (c, error) if error < least else (best, least)
-        # By Farkas's lemma, every vector of the span in the box is at least this ratio's worth long.
-        if rows.sum(np.vdot(limits, dual)) > 1e7 * np.sqrt(total * _dual_square(onto, force)):
-            raise InputError("no vector of the subspace lies between the bounds.")
         stiffness = dual / (slack + SOFTNESS * dual)
         solve = _gram_solver(onto, weights + stiffness.sum(axis=0))
         wanted = -slack * dual
@@ -64,8 +61,14 @@ def _interior_point(onto: Projector, free: Array, limits: Array) -> Array:
             if predicting:
                 hoped = rows.sum(np.vdot(slack + length * slack_step, dual + length * dual_step))
                 wanted += (hoped / gap) ** 3 * gap / (2 * rows.size) - length * slack_step * dual_step
+        # By Farkas's lemma, any vector of the span in the box is longer than the ratio of these two.
+        growth = np.maximum(dual_step, 0.0) * (limits > -1e30)
+        size = np.sqrt(total * _dual_square(onto, basis.adjoint_multiply(growth[0] - growth[1])))
+        if rows.sum(np.vdot(limits - FEASIBLE, growth)) > 1e7 * size:
+            raise InputError("no vector of the subspace lies between the bounds.")
         length *= 0.995
         c, slack, dual = c + length * step, slack + length * slack_step, dual + length * dual_step
+        slack, dual = np.maximum(slack, 1e-100), np.maximum(dual, 1e-100)
     if least <= ACCEPTED:
         return best
     raise ConvergenceError(

@@ -169,5 +169,6 @@ def test_every_public_matrix_gets_a_report(data):
         if matrix.shape[0] == matrix.shape[1]:
             result, count = gk.report(matrix), count + 1
             assert 1 <= result.amplification.lower <= result.amplification.upper, path.name
+            assert result.forecast and "</html>" in result.to_html()
             assert result.basis.source in str(result) and json.dumps(result.to_dict(), allow_nan=False)
     assert count > 30

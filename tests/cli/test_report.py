@@ -46,3 +46,48 @@ def test_a_misspelt_builder_is_bad_input(run, folder):
     done = run("report", "K.mtx", "--basis", "agregation:6", cwd=folder)
     assert (done.returncode, done.stdout) == (2, "")
     assert "aggregation:SIZE" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_target_states_its_cost_and_saves_the_test_basis(run, folder):
+    words = "report K.mtx --basis basis.npy --target-amplification 1.05 --save-test better.npy --json"
+    done = run(*words.split(), "--max-amplification", 1.05, "--html", "page.html", cwd=folder)
+    record = json.loads(done.stdout)
+    assert done.returncode == 0 and f"takes {record['improvement']['solves']} adjoint" in done.stderr
+    assert brute_force(P(8), np.load(folder / "basis.npy"), None, np.load(folder / "better.npy")).beta <= 1.05
+    assert record["forecast"] is None and "basis.npy" in (folder / "page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("norm", ["weights.npy", "K.mtx"])
+def test_a_norm_is_weights_or_a_matrix(run, folder, norm):
+    done = run("report", "K.mtx", "--norm", norm, "--columns", 5, "--json", cwd=folder)
+    record = json.loads(done.stdout)
+    assert record["forecast"]["columns"] == 5 and record["norm"] == (
+        "matrix" if norm == "K.mtx" else "weights"
+    )
+    assert (record["amplification"]["upper"] < 1.0001) == (norm == "K.mtx")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--html K.mtx", "would be lost"),
+        ("--basis basis.npy --target-amplification 2 --save-test ./basis.npy", "would be lost"),
+        ("--html nowhere/page.html", "does not exist"),
+        ("--save-test better.npy", "needs --target-amplification"),
+    ],
+)
+def test_unusable_outputs_are_refused_and_nothing_is_lost(run, folder, words, cause):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    done = run("report", "K.mtx", *words.split(), cwd=folder)
+    assert (done.returncode, done.stdout) == (2, "") and cause in done.stderr
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_compare_lists_every_pair(run, folder):
+    words = "compare K.mtx --basis basis.npy --basis aggregation:3 --test galerkin --test test.npy"
+    record = json.loads(run(*words.split(), "--samples", "test.npy", "--json", cwd=folder).stdout)
+    pairs = [(row["basis"], row["test"]) for row in record["candidates"]]
+    assert pairs == [
+        (basis, test) for basis in ("basis.npy", "aggregation:3") for test in ("galerkin", "test.npy")
+    ]
+    assert all(row["best_error"] <= row["error"] for row in record["candidates"])

@@ -49,9 +49,9 @@ def tight(bound, value, width=1e-5):
 
 
 def large_case():
-    K = sp.csr_array(P(34) / 9 + sp.diags_array([0.05, -0.05], offsets=[1, -1], shape=(1156, 1156)))
-    weights = np.random.default_rng(0).random(1156) + 0.5
-    return described(K, np.eye(1156) - dense(K), aggregates(np.arange(1156) // 2), weights)
+    K = sp.csr_array(P(29) / 9 + sp.diags_array([0.05, -0.05], offsets=[1, -1], shape=(841, 841)))
+    weights = np.random.default_rng(0).random(841) + 0.5
+    return described(K, np.eye(841) - dense(K), aggregates(np.arange(841) // 2), weights)
 
 
 @pytest.mark.parametrize(("seed", "complex_data"), SEEDS)
@@ -136,9 +136,9 @@ def test_large_bases_take_lanczos(monkeypatch):
     found = bounds.older_bounds(c.projection)
     assert found.modulus.risk and tight(found.modulus, c.norm(c.Pi @ c.A), 0.011)
     assert tight(found.inverse_norm, c.norm(np.linalg.solve(c.I - c.Pi @ c.A, c.Pi)), 0.011)
-    for mass in (sp.csr_array(6 * c.I - T(1156)), T(1156)):
+    for mass in (sp.csr_array(6 * c.I - T(841)), T(841)):
         check_other_norm(c, dense(mass), mass, 0.011)
-    check_components(c, sp.eye_array(1156, 500, format="csr"), 0.03)
+    check_components(c, sp.eye_array(841, 410, format="csr"), 0.03)
 
 
 def test_galerkin_is_optimal_in_the_energy_norm():
