@@ -15,6 +15,7 @@ from galerkin.backends.csr import scale_entries
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import ConvergenceError, SingularError
 from galerkin.markov.graphs import generator, moves, sources
+from galerkin.markov.settling import LAZY, settled, visits_solving
 from galerkin.progress import announce
 
 SMALL = 400  # so few states are all reduced, whatever fills in
@@ -119,9 +120,11 @@ def _by_solving(rates: csr_array, labels: Array) -> Array:
     announce("Finding the stationary law")
     outflows = np.maximum(rates.sum(axis=1), _NEGLIGIBLE)
     jumps = scale_entries(rates, 1 / outflows, None)
-    backward, flows = jumps.T.tocsr(), np.ones(len(labels))
+    lazy, flows = csr_array((1 - LAZY) * jumps + LAZY * eye_array(len(labels))), np.ones(len(labels))
+    if (mixed := _by_mixing(lazy, labels)) is not None:
+        return mixed / outflows
     for _ in range(20):
-        flows = 0.2 * flows + 0.8 * (backward @ flows)
+        flows = flows @ lazy
     K = generator(jumps).T.tocsr()
     try:
         return _pinned(K, flows, labels) / outflows
@@ -130,13 +133,32 @@ def _by_solving(rates: csr_array, labels: Array) -> Array:
         return _pinned(K, flows, labels) / outflows
 
 
+def _by_mixing(P: csr_array, labels: Array) -> Array | None:
+    """Return the laws by the power method, if the chain mixes fast.
+
+    A law that stops moving proves nothing, since mass may be crossing between two parts too slowly to
+    see. A random function that becomes constant on each class shows that there are no such parts.
+    """
+
+    def unevenness(h: Array) -> float:
+        return float(np.abs(h - h[firsts]).max())
+
+    def movement(x: Array) -> float:
+        return float((np.abs(x @ P - x) / (x + 1e-250)).max())
+
+    firsts = np.unique(labels, return_index=True)[1][labels]
+    if settled(P.dot, np.random.default_rng(0).standard_normal(len(labels)), unevenness, 1e-12) is None:
+        return None
+    return settled(P.T.dot, np.ones(len(labels)), movement, 1e-13)
+
+
 def _pinned(K: csr_array, guess: Array, labels: Array) -> Array:
     pins, free = heaviest(guess, labels), np.ones(len(labels), bool)
     free[pins] = False
     rows = K[free]
     K, inflow = rows[:, free], -rows[:, pins].sum(axis=1)
     solver, flows = Solver(K, recycle=False), np.ones(len(labels))
-    flows[free] = np.maximum(solver.solve(inflow, rtol=1e-12).x, 0.0)
+    flows[free] = visits_solving(solver, K, inflow)
     # A unit of residual at a state moves the flows by the expected number of jumps from there to the pin.
     delays = solver.solve(np.ones(len(inflow)), adjoint=True, rtol=1e-3).x
     doubts = np.abs(delays) * (np.abs(inflow - K @ flows[free]) + 4 * UNIT_ROUNDOFF * flows[free])

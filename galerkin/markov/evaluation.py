@@ -10,13 +10,14 @@ from galerkin.api.solving import solve
 from galerkin.backends import Array
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import InputError
-from galerkin.markov.censoring import heaviest
+from galerkin.markov.censoring import SMALL, heaviest
 from galerkin.markov.checks import Stochastic, chain, state_set, vector
 from galerkin.markov.graphs import components, generator, leading_to
 from galerkin.markov.laws import laws_side_by_side
 from galerkin.markov.mdp import MDP
+from galerkin.markov.settling import LAZY, settled
 
-RTOL = 1e-12
+RTOL = 1e-10
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -93,10 +94,9 @@ def average_reward(P: Any, rewards: Any) -> AverageReward:
     def means(x: Array) -> Array:
         return np.bincount(labels, laws * x)[labels]
 
-    gain, bias, free = means(g), np.zeros(len(g)), recurrent.copy()
-    free[heaviest(laws, labels)] = False
-    if free.any():
-        bias[free] = solve(K[free][:, free], (g - gain)[free], rtol=RTOL).x
+    gain, bias = means(g), np.zeros(len(g))
+    inner = K if recurrent.all() else K[recurrent][:, recurrent]
+    bias[recurrent] = _relative_values(inner, (g - gain)[recurrent], laws[recurrent], labels[recurrent])
     bias -= means(bias)
     # For any h, a class's gain is a mean of g + Ph − h over the class, so lies between its extremes.
     noise = UNIT_ROUNDOFF * (2 * np.diff(K.indptr) + 4) * (abs(K) @ np.abs(bias) + np.abs(g) + np.abs(gain))
@@ -112,6 +112,22 @@ def average_reward(P: Any, rewards: Any) -> AverageReward:
         rest = (g - gain + checked.csr @ bias)[~recurrent]
         bias[~recurrent] = solve(K[~recurrent][:, ~recurrent], rest, rtol=RTOL).x
     return AverageReward(gain=gain, bias=bias, absolute_error_bound=bound)
+
+
+def _relative_values(K: csr_array, excess: Array, laws: Array, labels: Array) -> Array:
+    """Solve Kh = excess on closed classes: by iterating if they mix fast, or with one state of each pinned."""
+    h, goal = np.zeros(len(excess)), RTOL / 100 * np.abs(excess).max()
+    if len(h) > SMALL and goal > 0:
+        found = settled(
+            lambda h: h + (1 - LAZY) * (excess - K @ h), h, lambda h: np.abs(excess - K @ h).max(), goal
+        )
+        if found is not None:
+            return found
+    free = np.ones(len(h), bool)
+    free[heaviest(laws, labels)] = False
+    if free.any():
+        h[free] = solve(K[free][:, free], excess[free], rtol=RTOL).x
+    return h
 
 
 def _until_leaving(P: Stochastic, inside: Array, g: Array, sizes: Array | None = None) -> tuple[Array, float]:

@@ -2,7 +2,8 @@
 
 All three alternate a greedy step with some evaluation of the greedy policy: none, a linear solve, or
 sweeps until a solve looks cheaper. On a large chain the first such solves are GMRES on batches of
-sweeps, which needs no set-up; `Solver` takes over where that is not enough. Costs are counted in sweeps and never read from a clock.
+sweeps, which needs no set-up; `Solver` takes over where that is not enough. Costs are
+counted in sweeps and never read from a clock.
 """
 
 import math
@@ -49,7 +50,7 @@ class _Evaluator:
         self.bellman, self.method = bellman, method
         self.width = bellman.csr.shape[0] / bellman.csr.shape[1]
         self.solver: Solver | None = None
-        self.accelerating = bellman.compiled and method == "auto"
+        self.accelerating = bellman.compiled and method == "auto" and self.width > 1
         self.solve_cost = 1200.0 if bellman.compiled else 150.0
         self.sweeps = self.solves = 0
         self.history: list[
@@ -110,7 +111,9 @@ class _Evaluator:
         operator = LinearOperator((n, n), lambda x: -change(x, nothing), dtype=float)
         with blas_threads(1):
             limits = {"rtol": rtol, "restart": _KRYLOV_STEPS, "maxiter": 1}
-            correction = gmres(operator, residual / scale, callback=sizes.append, callback_type="pr_norm", **limits)[0]
+            correction = gmres(
+                operator, residual / scale, callback=sizes.append, callback_type="pr_norm", **limits
+            )[0]
         failed = not sizes[-1] <= max(rtol, 1e-3)
         self.accelerating = not failed and self.solves < _KRYLOV_SOLVES
         self.solve_cost = self.sweeps - before if self.accelerating else 2000.0

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from galerkin.api.solving import solve
+from galerkin.api.solving import Solver
 from galerkin.backends import Array
 from galerkin.errors import InputError
 from galerkin.markov.censoring import class_laws
 from galerkin.markov.checks import Stochastic, chain, law, number
 from galerkin.markov.graphs import components, generator, reached_from
+from galerkin.markov.settling import visits_solving
 
 FLOOR = 1e-200  # added to every state that is visited, so that underflow drops none from a weighted norm
 
@@ -90,5 +91,6 @@ def visits(P: Stochastic, start: Any, discount: float) -> Array:
             )
     K = csr_array(discount * generator(P.csr, P.leaks) + (1 - discount) * eye_array(len(seen)))
     counts = np.zeros(len(seen))
-    counts[seen] = np.maximum(solve(K[seen][:, seen].T, first[seen], rtol=1e-12).x, 0.0) + FLOOR
+    K = K[seen][:, seen].T.tocsr()
+    counts[seen] = visits_solving(Solver(K, recycle=False), K, first[seen]) + FLOOR
     return counts

@@ -43,7 +43,7 @@ def _balanced(P: csr_array, weights: Array | None) -> tuple[csr_array, Array | N
 def norm_bound(P: csr_array, weights: Array | None, seed: int) -> float:
     """Bound ‖P‖ in the weighted norm, by Lanczos's method wherever Schur's test leaves room."""
     bound, n = schur_bound(P, weights), P.shape[0]
-    if not 1 + 1e-6 < bound < 1e100:
+    if not 1 + 1e-6 < bound < 1e20:
         return bound
     S = scale_entries(_balanced(P, weights)[0], None if weights is None else 1.0 * (weights > 0), None)
     layout, ratio = Layout(n), WIDTH**2 if n > 2000 else 1 + 1e-8

@@ -166,6 +166,10 @@ class _ForRewards(Projection):
         self._multistep, self._resolvent = multistep, resolvent
         self._td = td
 
+    @property
+    def bounded(self) -> Projection:
+        return self._multistep
+
     def given_matrix(self) -> StoredMatrix:
         return self._multistep.given_matrix()
 

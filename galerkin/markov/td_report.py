@@ -1,7 +1,6 @@
 """The report on TD(λ): every bound against λ, and the least λ that meets a target."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from decimal import ROUND_CEILING
@@ -17,7 +16,8 @@ from galerkin.diagnostics.amplification import amplification
 from galerkin.diagnostics.bounds import contraction_modulus, older_bounds
 from galerkin.diagnostics.report import Report, report_on
 from galerkin.diagnostics.splitting import Split
-from galerkin.diagnostics.text import WIDTH, rounded
+from galerkin.diagnostics.text import rounded
+from galerkin.diagnostics.wording import Table
 from galerkin.errors import InputError
 from galerkin.markov.checks import count
 from galerkin.markov.multistep import keep_image, norm_bound
@@ -61,29 +61,28 @@ class TDReport(Report):
         own["by_lam"] = [_finite(asdict(row)) for row in self.by_lam]
         return super().to_dict() | {"td": _finite(own)}
 
-    def __str__(self) -> str:
+    def tables(self) -> list[Table]:
         def cell(value: float) -> str:
             return rounded(value, 4, ROUND_CEILING) if math.isfinite(value) else "-"
 
-        lines = [("lambda", "(3)", "(4)", "Thm 2.1", "without R", "Thm 2.2")]
-        for row in self.by_lam:
+        def line(row: LamBounds) -> tuple[str, ...]:
             sharp = "singular" if row.projected_system == "singular" else cell(row.theorem_2_2)
-            others = map(cell, (row.contraction, row.pythagorean, row.theorem_2_1, row.without_r))
-            lines.append((f"{row.lam:.6g}", *others, sharp))  # type: ignore[arg-type]
-        heading = (
-            f"That is for TD({self.lam:g}) under the {self.criterion} criterion. "
-            "Bounds on the amplification against lambda, with a dash where one does not apply:"
-        )
+            older = row.contraction, row.pythagorean, row.theorem_2_1, row.without_r
+            return f"{row.lam:.6g}", *map(cell, older), sharp
+
         advice = (
             f"No lambda that was tried keeps the amplification within {self.target:g}."
             if self.recommended_lam is None
             else f"Use lambda = {self.recommended_lam:g}: it is the least found to keep the amplification within "
             f"{self.target:g}, and sampling noise grows with lambda."
         )
-        table = "\n".join("".join(f" {word:>11}" for word in line) for line in lines)
-        return "\n\n".join(
-            [super().__str__(), textwrap.fill(heading, WIDTH), table, textwrap.fill(advice, WIDTH)]
+        own = Table(
+            f"Bounds against lambda, under the {self.criterion} criterion",
+            ("lambda", "(3)", "(4)", "Theorem 2.1", "Without R", "Theorem 2.2"),
+            [line(row) for row in self.by_lam],
+            f"The verdict is for lambda = {self.lam:g}. A dash marks a bound that does not apply. {advice}",
         )
+        return [*super().tables(), own]
 
 
 def _finite(record: dict[str, Any]) -> dict[str, Any]:

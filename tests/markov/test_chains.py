@@ -117,6 +117,22 @@ def test_two_queues_side_by_side_have_the_product_law():
     assert markov.stationary(P) == pytest.approx(exact / exact.sum(), rel=1e-8, abs=0)
 
 
+def test_visits_found_by_iteration_are_a_norm_in_which_the_chain_does_not_expand():
+    n = 30_000
+    outward = random_rows(n, n, 3)
+    outward = sp.diags_array(np.where(np.arange(n) % 2, 1e-6, 1e-12)) @ outward
+    P = outward + 0.5 * sp.eye_array(n)
+    counts = markov.visit_counts(P, 0)
+    assert counts[0] == pytest.approx(2) and (counts @ P <= counts * (1 + 1e-6)).all()
+
+
+def test_a_large_fast_chain_has_its_law_and_bias():
+    P, g = ergodic(1000, 0, 5), np.random.default_rng(0).random(1000)
+    xi, found = dense_law(P), markov.average_reward(P, g)
+    assert np.abs(found.gain - xi @ g).max() <= found.absolute_error_bound < 1e-11
+    assert found.bias == pytest.approx(np.linalg.solve(np.eye(1000) - P + xi, g - xi @ g), abs=1e-10)
+
+
 def test_many_small_classes_and_one_large():
     small = np.array([[0.5, 0.5, 0], [0, 0.75, 0.25], [1, 0, 0]])
     laws = markov.stationary_laws(sp.block_diag([sp.kron(sp.eye_array(20_000), small), ergodic(900, 1, 5)]))

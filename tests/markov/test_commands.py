@@ -23,7 +23,9 @@ def call(tmp_path, monkeypatch):
 
 
 def test_mdp_writes_values_and_a_policy(call, run):
-    done = run(*["mdp", "P.mtx", "rewards.csv", "--discount", "0.9", "-o", "v.npy", "--policy", "a.csv", "--json"])
+    done = run(
+        *["mdp", "P.mtx", "rewards.csv", "--discount", "0.9", "-o", "v.npy", "--policy", "a.csv", "--json"]
+    )
     values, exact = np.load("v.npy"), optimal_values(P, REWARDS, 0.9)
     assert np.abs(values - exact).max() <= json.loads(done.stdout)["absolute_error_bound"] <= 1e-6
     assert (gk.read_vectors("a.csv") == (REWARDS + 0.9 * (P @ exact).reshape(10, 3)).argmax(axis=1)).all()

@@ -159,7 +159,9 @@ def test_the_default_sweeps_a_fast_chain_and_solves_a_slow_one():
     assert (MDP(P, rewards, discount=0.999).solve(threads=1).values == fast.values).all()
 
     side, walks = sp.eye_array(150), (queue(150, 0.8, 0.1), queue(150, 0.1, 0.8))
-    moves = [0.9 * sp.kron(*pair) + 0.1 * sp.kron(*pair[::-1]) for w in walks for pair in ((w, side), (side, w))]
+    moves = [
+        0.9 * sp.kron(*pair) + 0.1 * sp.kron(*pair[::-1]) for w in walks for pair in ((w, side), (side, w))
+    ]
     rewards = np.random.default_rng(0).random((22_500, 4))
     traps = MDP(moves, rewards, discount=0.999).solve()
     best = (rewards + 0.999 * np.column_stack([P @ traps.values for P in moves])).max(axis=1)

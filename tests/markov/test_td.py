@@ -110,7 +110,11 @@ def test_a_singular_lambda_between_two_regular_ones_is_seen():
     report = TD(TWO_STATES, discount=0.9).report([1, 2], lams=[0.3, 4 / 9, 0.9, 1], target=7)
     assert report.amplification.upper == pytest.approx(6.82, abs=0.005) and report.recommended_lam == 0
     assert [row.projected_system == "singular" for row in report.by_lam] == [False, False, True, False, False]
-    assert "singular" in str(report) and json.dumps(report.to_dict(), allow_nan=False)
+    assert (
+        "Without R" in report.to_html()
+        and "singular" in str(report)
+        and json.dumps(report.to_dict(), allow_nan=False)
+    )
     assert pickle.loads(pickle.dumps(report)).by_lam == report.by_lam
     with pytest.raises(gk.SingularError):
         gk.project(TD(TWO_STATES, discount=0.9, lam=4 / 9), [1, 2]).solve([1, 1])
@@ -158,7 +162,7 @@ def test_the_average_criterion_removes_the_constant(seed, lam):
     (row,) = (row for row in report.by_lam if row.lam == lam)
     assert holds(report.amplification, exact.beta) and len(report.basis.dropped) == 1
     assert (row.without_r, row.theorem_2_1) == pytest.approx((exact.without_r(1), np.sqrt(1 + exact.g1)))
-    assert np.ptp(gk.solve(td, td.right_hand_side(g)).x - markov.average_reward(P, g).bias) < 1e-9
+    assert np.ptp(gk.solve(td, g).x - markov.average_reward(P, g).bias) < 1e-9
 
 
 @pytest.mark.parametrize("lam", [0, 0.9])
