@@ -20,6 +20,7 @@ from galerkin.diagnostics.certificates_errors import (
 from galerkin.diagnostics.certificates_proofs import Proof, by_dominance, rounding_share
 from galerkin.diagnostics.certificates_result import Certificate, Interval
 from galerkin.diagnostics.certificates_split import Splitter
+from galerkin.diagnostics.rough import QUICK
 from galerkin.errors import GalerkinError, InputError
 from galerkin.kernels.blocks import WIDEST
 from galerkin.progress import announce
@@ -30,7 +31,6 @@ from galerkin.solvers.run import Run
 from galerkin.solvers.system import StoredSystem, System
 
 _LOOSE, _SHARP = 500.0, 0.01  # the proof's share of a bound, as a multiple of the estimated error
-_SMALL = 200_000  # entries up to which sharp bounds take no time that anyone would notice
 _PATIENCE = 5.0  # seconds, by the model, that a factorisation may take in any case for the sake of a proof
 
 
@@ -143,7 +143,7 @@ class Certifier:
     def _blocks(self, F: Array, X: Array, sharp: bool) -> Iterator[tuple[slice, Columns, Enclosure | None]]:
         system, proof, method, corrector = self.system, self.proof, self.engine.method, None
         if proof and isinstance(system, StoredSystem):
-            slack = _SHARP if sharp or system.entries <= _SMALL else _LOOSE
+            slack = _SHARP if sharp or system.entries <= QUICK else _LOOSE
             corrector = Corrector(system, self.engine, self.adjoint, proof, slack)
         width = min(method.width if method else WIDEST, WIDEST if system.compiled else 256)
         space = Space()
@@ -152,7 +152,7 @@ class Certifier:
                 announce("Certifying", first / F.shape[1])
                 part = slice(first, first + width)
                 columns = Columns(system, F[:, part], X[:, part], space)
-                yield part, columns, corrector and corrector.enclose(columns, space)
+                yield part, columns, corrector.enclose(columns, space) if corrector else None
         finally:
             if self.engine.method:
                 self.engine.method.release()
@@ -182,9 +182,7 @@ class Certifier:
         """Return all that can be said of the columns' errors. Every figure is an array, with one for each."""
         system, proof, layout = self.system, self.proof, self.system.rows
         residual, estimate, lower, upper, least, most = np.zeros((6, F.shape[1]))
-        energetic = bool(
-            proof and proof.definite and system.symmetric and (sharp or system.entries <= _SMALL)
-        )
+        energetic = bool(proof and proof.definite and system.symmetric and (sharp or system.entries <= QUICK))
         with np.errstate(all="ignore"):
             for part, columns, found in self._blocks(F, X, sharp or splitter is not None):
                 d = found.d if found else self._estimated_errors(columns)
@@ -214,6 +212,6 @@ class Certifier:
             absolute_error_estimate=estimate,
             residual=residual,
             singular=self.engine.null is not None and proof is None,
-            split=splitter and splitter.result(proved=proof is not None),
+            split=splitter.result(proved=proof is not None) if splitter else None,
             **proved,
         )

@@ -113,6 +113,8 @@ def by_definiteness(copy: ExplicitSystem, layout: Layout, seconds: float) -> Pro
     if fill and layout.any([fill.seconds > seconds, 4 * fill.bytes * layout.neighbours > available_memory()]):
         return None
     scale = np.ldexp(1.0, -(np.frexp(copy.facts.diagonal.real)[1] // 2))
+    if scale.max() > 2.0**250:  # it would magnify what underflow has lost
+        return None
     least = -float(layout.max(-least_eigenvalue(copy, scale)))
     if not least > 0:
         return None

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 
 from galerkin.backends import Array, Layout, sparse_matrix
 from galerkin.backends.survey import entry_rows
+from galerkin.diagnostics.rough import QUICK
 from galerkin.diagnostics.structure import has_opposite_signs
 from galerkin.errors import GalerkinError
 from galerkin.solvers.engine import Engine
@@ -23,7 +24,6 @@ from galerkin.solvers.run import Run
 from galerkin.solvers.system import ROUNDING, StoredSystem
 
 UNDERFLOW = 2.0**-1000  # far more than one product can lose by underflow
-_QUICK = 200_000  # entries up to which a futile solve takes no time that anyone would notice
 
 
 def rounding_share(terms: int) -> float:
@@ -145,10 +145,10 @@ def by_dominance(system: StoredSystem, engine: Engine, adjoint: bool) -> Proof |
             return plain
     with suppress(GalerkinError):
         if has_opposite_signs(system) and (
-            engine.solved or system.entries <= _QUICK or not _is_hopeless(system)
+            engine.solved or system.entries <= QUICK or not _is_hopeless(system)
         ):
             return _by_solving(system, engine, adjoint, None) or plain
-        if system.entries <= _QUICK or plain or not _is_hopeless(system):
+        if system.entries <= QUICK or plain or not _is_hopeless(system):
             return (
                 _by_solving(system, Engine(_comparison(system), Settings(), regular=True), False, 1000)
                 or plain

@@ -5,11 +5,17 @@ from dataclasses import replace
 from galerkin.kernels.blocks import WIDEST, width_for
 from galerkin.resources import thread_count
 from galerkin.solvers.candidates import Candidate
-from galerkin.solvers.choice import Choice
+from galerkin.solvers.choice import Choice, LocalChoice, iteration_seconds
 from galerkin.solvers.probes import COUNT
 from galerkin.solvers.system import StoredSystem
 
 _HANDLING = 12e-9  # seconds for each unknown of each column, to copy it in and out and check its residual
+_GATHERING = 0.55e-9  # seconds for each entry and lane, where a row's neighbours lie anywhere in memory
+_CACHED = 100_000  # rows up to which they are in the cache all the same
+
+
+def _work(choice: Choice, candidate: Candidate) -> float:
+    return candidate.work or choice.effort(candidate)[1] * choice.system.entries
 
 
 def solving_seconds(choice: Choice, candidate: Candidate, iterations: float, columns: int) -> float:
@@ -19,6 +25,13 @@ def solving_seconds(choice: Choice, candidate: Candidate, iterations: float, col
     if not candidate.iterations:
         fill = choice.fill.entries if choice.fill else 4 * system.entries
         return 2e-4 + handling + 1e-9 * fill * (5 * min(columns + COUNT, 4) + 0.4 * columns)
+    if isinstance(choice, LocalChoice):
+        used = columns + COUNT * (not system.least_singular_value)
+        used = used if columns <= WIDEST - COUNT else columns
+        step = iteration_seconds(candidate.name, _work(choice, candidate), system.shape[0], used)
+        if system.shape[0] > _CACHED and choice.traits.expander:
+            step += _GATHERING * system.entries * (used // WIDEST * WIDEST + width_for(used % WIDEST))
+        return handling + iterations * step
     one, two = (choice.seconds(replace(candidate, iterations=count), columns) for count in (1, 2))
     return handling + iterations * (two - one)
 
@@ -41,9 +54,9 @@ def peak_bytes(choice: Choice, candidate: Candidate, iterations: float, columns:
         factors = choice.fill.bytes if choice.fill else 6 * item * entries
         copied = 12 * choice.fill.entries if choice.fill and system.compiled and columns > 10 else 0
         return int(given + factors + copied + 6 * item * n * min(columns + COUNT, widest))
-    work = (candidate.work or choice.effort(candidate)[1] * entries) if stored else 0
+    work = _work(choice, candidate) if stored else 0
     basis = 8 * min(iterations + 1, 20) + 16 if candidate.name.startswith("gmres") else 0
     if system.rows.distributed:  # PETSc takes one column at a time, in double precision
         return int(given + 14 * work + n * (5 * item * min(columns + COUNT, WIDEST) + 1.5 * basis + 60))
-    lanes = width_for(min(columns + COUNT * (columns < 3), WIDEST))
+    lanes = width_for(min(columns + COUNT * (columns < 3 and not system.least_singular_value), WIDEST))
     return int(given + (item / 8) * (8 * work + n * lanes * (60 + basis)))

@@ -65,6 +65,14 @@ class Trial(Engine):
         finally:
             self._block = None
 
+    def _review(self, done: int, needed: float, columns: int) -> None:
+        """Weighing other methods can take long, but only once: count it as set-up."""
+        start = now()
+        try:
+            super()._review(done, needed, columns)
+        finally:
+            self.began, self.built = (moment + now() - start for moment in (self.began, self.built))
+
     def run(self, tolerances: Tolerances) -> Solution:
         """Solve for Gaussian entries, less any part outside the matrix's range."""
         run = Run(self, self.system.rows.gaussian(7, 1), tolerances, precision=np.inf)

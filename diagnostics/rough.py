@@ -9,6 +9,7 @@ from galerkin.kernels.blocks import copy_into, new_block
 from galerkin.solvers.engine import Engine
 from galerkin.solvers.method import Abandoned, Goal
 
+QUICK = 200_000  # entries up to which a few more solves take no time that anyone would notice
 _LIMIT = 5000  # iterations; a method that is getting nowhere gives up long before
 
 

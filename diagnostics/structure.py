@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from galerkin.backends.survey import entry_rows
 from galerkin.solvers.structure import dominance
-from galerkin.solvers.system import StoredSystem, System
+from galerkin.solvers.system import StoredSystem, System, is_large
 
 _BALANCED = 1e-12  # a row's magnitudes that agree this closely are equal but for rounding
 
@@ -67,10 +67,13 @@ def has_opposite_signs(system: StoredSystem) -> bool:
 def count_components(system: StoredSystem) -> int:
     """Count the components of each process's own block, then join those that an entry links across processes."""
     own, layout = system.matrix.own_block(), system.rows
-    # On a symmetric pattern the strong components are the same, and finding them needs no transpose.
-    connection = "strong" if system.facts.asymmetry == 0 else "weak"
-    pattern = own if own.dtype.kind == "f" else abs(own)
-    count, labels = connected_components(pattern, connection=connection) if own.shape[0] else (0, np.empty(0))
+    if is_large(own):
+        from galerkin.kernels.components import component_labels
+
+        labels = component_labels(own)
+        count = int(np.count_nonzero(labels == np.arange(len(labels))))
+    else:
+        count, labels = connected_components(abs(own), directed=False) if own.shape[0] else (0, np.empty(0))
     if not layout.distributed:
         return int(count)
     rows, names = system.with_neighbours(system.matrix, (labels + float(layout.start))[:, None])

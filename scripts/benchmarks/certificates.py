@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+import scipy.sparse as sp
 
 import galerkin as gk
+from benchmarks.families import convection, poisson
 from benchmarks.harness import Bench, Row, Run, load_rows, peak_megabytes
 from benchmarks.peers import right_hand_sides
 from galerkin.core.operators import as_operator
@@ -31,27 +35,23 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def _load_kernels(folder: str) -> None:
-    corner = load_rows(folder)[:45_000, :45_000]
-    for columns, method in ((1, "aggregation"), (16, "classical"), (1, "jacobi"), (16, "jacobi")):
-        gk.solve(
-            corner, np.ones((corner.shape[0], columns)), method=method, certify=True, recycle=False, rtol=1e-2
-        )
+def _load_kernels() -> None:
+    for K in (poisson(45_000), convection(45_000)):
+        for columns, method in ((1, "aggregation"), (16, "classical"), (1, "jacobi"), (16, "jacobi")):
+            F = right_hand_sides(K.shape[0], columns)
+            gk.solve(K + sp.eye_array(len(F)), F, method=method, certify=True, rtol=1e-2)
 
 
 def _reset_peak() -> float:
     """Forget the peak so far, where Linux allows that, and return the megabytes held now."""
-    try:
-        with open("/proc/self/clear_refs", "w") as control:
-            control.write("5")
-    except OSError:
-        pass
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
     return psutil.Process().memory_info().rss / 2**20
 
 
 def _costs_of_certifying(folder: Any) -> tuple[float, float, float, float, str]:
     """Return the seconds of a single solve, the proof, the batch's solves and its bounds, and the bounds' tightness."""
-    _load_kernels(folder)
+    _load_kernels()
     K = load_rows(folder)
     F = right_hand_sides(K.shape[0], COLUMNS)
     single, _ = _timed(lambda: gk.solve(K, F[:, 0]))
@@ -74,7 +74,7 @@ def _costs_of_certifying(folder: Any) -> tuple[float, float, float, float, str]:
 
 def solving(folder: str, columns: int) -> dict[str, Any]:
     """Time one `gk.solve`, and measure what it and its arguments add to the process."""
-    _load_kernels(folder)
+    _load_kernels()
     held, K = _reset_peak(), load_rows(folder)
     F = right_hand_sides(K.shape[0], columns)
     seconds, solution = _timed(lambda: gk.solve(K, F))
@@ -84,7 +84,7 @@ def solving(folder: str, columns: int) -> dict[str, Any]:
 
 def forecasting(folder: str, columns: int, seconds: float, megabytes: float) -> dict[str, Any]:
     """Time the forecast, and compare what it says with what was measured."""
-    _load_kernels(folder)
+    _load_kernels()
     K = load_rows(folder)
     cost, told = _timed(lambda: forecast(as_operator(K), columns))
     note = (

@@ -92,6 +92,14 @@ def test_it_foretells_the_solve(family, columns):
         assert result.worst_digits <= digits and abs(result.digits - digits) < 2
 
 
+def test_the_components_and_condition_of_a_large_graph():
+    K = families.graph(45_000)
+    result = forecast(K)
+    assert result.structure.components == sp.csgraph.connected_components(K)[0] > 100
+    assert 0.4 < result.condition / (K.diagonal().max() / 0.01) < 2
+    assert forecast(sp.triu(K)).structure.components == result.structure.components
+
+
 def test_a_dear_factorisation_is_named_but_never_started(monkeypatch):
     monkeypatch.setattr(choice, "Direct", None)
     result = forecast(P(350), 100_000)
