@@ -42,8 +42,9 @@ class MDPSolution:
 
     def __str__(self) -> str:
         return table(
-            f"Solved for {len(self.values):,} states by {self.method.replace('-', ' ')}.",
+            f"Solved by {self.method.replace('-', ' ')}.",
             [
+                ("States", f"{len(self.values):,}"),
                 ("Values", f"from {self.values.min():.8g} to {self.values.max():.8g}"),
                 ("Error of any value", at_most(self.absolute_error_bound)),
                 ("Loss of the policy", at_most(self.policy_loss_bound)),

@@ -30,7 +30,9 @@ def solve_projected(W: Array, C: Array, d: Array, ridge: float = 0.0) -> Array:
     if ridge:
         W, C = np.eye(len(C)), C + ridge * np.eye(len(C))
     if W.shape[1] == 0:
-        return np.zeros(len(C))
+        raise InputError(
+            "the features span nothing: all are zero, too small to square, or removed as constant."
+        )
     U, values, Vt = np.linalg.svd(W.T @ C @ W)
     if values[-1] <= 100 * UNIT_ROUNDOFF * max(
         np.linalg.norm(np.abs(W.T) @ np.abs(C) @ np.abs(W), 2), not ridge

@@ -80,7 +80,8 @@ class TDReport(Report):
             f"Bounds against lambda, under the {self.criterion} criterion",
             ("lambda", "(3)", "(4)", "Theorem 2.1", "Without R", "Theorem 2.2"),
             [line(row) for row in self.by_lam],
-            f"The verdict is for lambda = {self.lam:g}. A dash marks a bound that does not apply. {advice}",
+            f"The verdict is for lambda = {self.lam:g}. In this table the contraction comes from the norm of P "
+            f"where that serves, and a dash marks a bound that does not apply.\n{advice}",
         )
         return [*super().tables(), own]
 

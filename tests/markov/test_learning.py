@@ -62,6 +62,8 @@ def test_a_refused_chunk_changes_nothing():
         with pytest.raises(gk.InputError, match=words):
             lstd.update(**(arrays | change))
     assert (lstd.coefficients == before).all() and lstd.steps == 700
+    with pytest.raises(gk.InputError, match="too small"):
+        LSTD(discount=0.9).update(1e-170 * PHI, G, 1e-170 * PHI).coefficients  # noqa: B018
     with pytest.raises(gk.InputError, match="no transitions"):
         LSTD(discount=0.9).amplification()
     with pytest.raises(gk.InputError, match="off-policy"):
