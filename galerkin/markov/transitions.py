@@ -111,7 +111,7 @@ class Trace:
 
 
 class Consumer:
-    """Something that takes transitions in chunks. The result does not depend on where they are cut."""
+    """Something that takes transitions in chunks. Traces run on from each chunk into the next."""
 
     width: int | None = None
     steps = 0

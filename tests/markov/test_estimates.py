@@ -75,7 +75,8 @@ def test_the_error_falls_as_the_root_of_the_samples(case):
         return np.sqrt(np.mean(squares, axis=0)) / [np.linalg.norm(getattr(exact, X)) for X in "BMR"]
 
     few, many = errors(1000), errors(64_000)
-    assert (many < 0.08).all() and (few / many > 4).all() and (few / many < 20).all()
+    gains = (few / many)[case == "given weights" :]  # on one short chunk, reweighting makes B nearly exact
+    assert (many < [0.01, 0.08, 0.08]).all() and (gains > 4).all() and (gains < 20).all()
 
 
 @pytest.mark.parametrize("case", CASES)
