@@ -132,7 +132,9 @@ class Corrector:
             if self.proof.entrywise
             else system.rows.norms(weights[:, None] * leftover)
         )
-        return Enclosure(d, size, leftover, tail + floor_of(system, columns, size) * self._total_weight + UNDERFLOW)
+        return Enclosure(
+            d, size, leftover, tail + floor_of(system, columns, size) * self._total_weight + UNDERFLOW
+        )
 
     def enclose(self, columns: Columns, space: Space) -> Enclosure:
         """Return the enclosure of a block's errors. It holds however badly the corrections are solved for."""

@@ -130,8 +130,10 @@ def _costs(trial: Trial, solution: Solution, columns: int, rtol: float, start: f
     steps, iterations = trial.iterations(solution, rtol)
     modelled = costs.solving_seconds(choice, tried, steps, 1)
     candidate, speed = tried, solving / modelled
+    if untried and untried.candidate.name == tried.name:  # the single solve came round to it after all
+        setup, untried = wasted + building, None
     if untried:
-        candidate = untried.candidate
+        candidate, choice.fill = untried.candidate, choice.fill or untried.fill
         iterations = candidate.iterations * (iterations / tried.iterations if tried.iterations else 1) ** 0.5
         if building > 1e-3:
             speed = (building + solving) / (costs.setup_seconds(choice, tried) + modelled)

@@ -38,9 +38,9 @@ def solving_seconds(choice: Choice, candidate: Candidate, iterations: float, col
 
 def setup_seconds(choice: Choice, candidate: Candidate) -> float:
     """Model the set-up, in the unit of `Choice.seconds`."""
-    return (
-        choice.fill.seconds if choice.fill and not candidate.iterations else choice.setup_seconds(candidate)
-    )
+    if candidate.iterations:
+        return choice.setup_seconds(candidate)
+    return choice.fill.seconds if choice.fill else choice.seconds(candidate, 0)
 
 
 def peak_bytes(choice: Choice, candidate: Candidate, iterations: float, columns: int) -> int:
@@ -48,7 +48,7 @@ def peak_bytes(choice: Choice, candidate: Candidate, iterations: float, columns:
     system = choice.system
     n, item, stored = system.shape[0], system.dtype.itemsize, isinstance(system, StoredSystem)
     entries = system.entries if stored else 0
-    given = entries * (item + 4) + n * (2 * item * columns + 80)
+    given = entries * (item + 4) + n * (2 * item * columns + 56)
     if not candidate.iterations:
         widest = WIDEST * thread_count() if system.compiled else max(WIDEST, 2**20 // n)
         factors = choice.fill.bytes if choice.fill else 6 * item * entries
@@ -59,4 +59,4 @@ def peak_bytes(choice: Choice, candidate: Candidate, iterations: float, columns:
     if system.rows.distributed:  # PETSc takes one column at a time, in double precision
         return int(given + 14 * work + n * (5 * item * min(columns + COUNT, WIDEST) + 1.5 * basis + 60))
     lanes = width_for(min(columns + COUNT * (columns < 3 and not system.least_singular_value), WIDEST))
-    return int(given + (item / 8) * (8 * work + n * lanes * (60 + basis)))
+    return int(given + (item / 8) * (8 * (work - entries) + n * lanes * (60 + basis)))

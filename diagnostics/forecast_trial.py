@@ -8,6 +8,7 @@ from galerkin.kernels.clock import now
 from galerkin.solvers.acceptance import Block
 from galerkin.solvers.candidates import Candidate
 from galerkin.solvers.engine import Engine, FoundSingular
+from galerkin.solvers.fill import Fill
 from galerkin.solvers.method import Method
 from galerkin.solvers.options import Settings, Tolerances
 from galerkin.solvers.run import Run
@@ -23,6 +24,7 @@ class Untried:
     """The method that the columns would get, where setting it up would cost more than a forecast may."""
 
     candidate: Candidate
+    fill: Fill | None  # as it was predicted then
     began: float  # when its set-up would have started
     attempts: int  # the methods that had been given up by then
 
@@ -32,18 +34,22 @@ class Trial(Engine):
 
     def __init__(self, system: System, settings: Settings, columns: int) -> None:
         super().__init__(system, settings)
-        self.expected = columns
+        self.expected = self._columns = columns
         self.untried: Untried | None = None
         self.began = self.built = self.ended = now()  # the last set-up's start and end, and the solve's end
         self._last: Method | None = None
+        self._choice = self.choice
         self._block: Block | None = None
         self._inherited = 0, 1.0  # the iterations and relative residual that earlier methods left
 
     def build(self, candidate: Candidate) -> Method:
         choice, kept = self.choice, None
+        if choice is not self._choice:  # a null space was found, and the engine has begun again
+            self._choice, self._last, self.untried, self.expected = choice, None, None, self._columns
+            self.candidate = candidate = choice.cheapest(self._columns) or candidate
         single = choice.cheapest(1) if self.expected > 1 else None
         if single and choice.seconds(candidate, 1) > max(_DEAR * choice.seconds(single, 1), _TRIFLE):
-            self.untried, self.expected = Untried(candidate, now(), len(self.attempts)), 0
+            self.untried, self.expected = Untried(candidate, choice.fill, now(), len(self.attempts)), 0
             self.candidate = candidate = single
             if self._last and single.deferred and self._last.name == single.name:
                 kept = self._last
@@ -60,7 +66,7 @@ class Trial(Engine):
         try:
             super().settle(block, columns, adjoint)
         except FoundSingular:
-            self._last, self._inherited = None, (0, 1.0)
+            self._inherited = 0, 1.0
             raise
         finally:
             self._block = None

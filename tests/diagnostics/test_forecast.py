@@ -108,6 +108,19 @@ def test_a_dear_factorisation_is_named_but_never_started(monkeypatch):
     assert "modelled" in str(result)
 
 
+@pytest.mark.parametrize("columns", [20, 300, 10**5])
+def test_matrices_on_which_the_first_choice_disappoints(columns):
+    for K in (
+        families.anisotropy(90_000),
+        families.helmholtz(30_000),
+        N2(160),
+        convection(160, peclet=300.0),
+    ):
+        result = forecast(K, columns)
+        assert result.obstacle is None and 0 < result.setup_seconds < result.seconds
+        assert result.bytes > 16 * K.shape[0] * columns
+
+
 def test_singular_and_unsolvable_matrices_are_described():
     neumann = forecast(N2(10))
     values = np.linalg.eigvalsh(N2(10).toarray())
