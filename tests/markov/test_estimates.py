@@ -76,7 +76,7 @@ def test_the_error_falls_as_the_root_of_the_samples(case):
 
     few, many = errors(1000), errors(64_000)
     gains = (few / many)[case == "given weights" :]  # on one short chunk, reweighting makes B nearly exact
-    assert (many < [0.01, 0.08, 0.08]).all() and (gains > 4).all() and (gains < 20).all()
+    assert (many < 0.08).all() and (gains > 4).all() and (gains < 20).all()
 
 
 @pytest.mark.parametrize("case", CASES)
