@@ -37,19 +37,18 @@ def assessed(
     projection: Projection, samples: tuple[Array, Array] | None, seed: int, **labels: Any
 ) -> Candidate:
     """Return a projection's row. `samples` are right-hand sides and their full solutions."""
-    found, errors = amplification(projection.bounded, seed=seed), {}
+    found = amplification(projection.bounded, seed=seed)
     if samples:
         (F, X), rows, weights = samples, projection.rows, projection.weights
         sizes = np.maximum(weighted_norms(X, weights, rows), 1e-300)
-        errors["best_error"] = float((Projector(projection.trial, weights).distance(X) / sizes).max())
+        labels["best_error"] = float((Projector(projection.trial, weights).distance(X) / sizes).max())
         if projection.verdict != "singular":
-            errors["error"] = float((weighted_norms(X - projection.solve(F), weights, rows) / sizes).max())
+            labels["error"] = float((weighted_norms(X - projection.solve(F), weights, rows) / sizes).max())
     return Candidate(
         dimension=projection.dimension,
         projected_system=projection.verdict,
         amplification=found.bound,
         obstacle=found.obstacle,
-        **errors,
         **labels,
     )
 

@@ -67,9 +67,7 @@ class LowRank:
     def is_small(self) -> bool:
         """Whether k products cost no more than Lanczos's hundred, or little in any case."""
         k = self.columns.size
-        return not self.columns.distributed and (
-            k <= 100 or (k * self.rows.size <= 10**7 and k <= SMALL)
-        )
+        return not self.columns.distributed and (k <= 100 or (k * self.rows.size <= 10**7 and k <= SMALL))
 
 
 def cholesky(gram: Array) -> tuple[Array, float] | None:

@@ -169,7 +169,7 @@ def report_on(
         weighted=projection.weights is not None,
         support=support_size(projection),
         lanczos_steps=found.steps,
-        norm=norm and norm.kind,
+        norm=norm.kind if norm else None,
         bounds=older_bounds(projection, seed=seed) if bounds and galerkin and not norm else None,
         spectrum=found.spectrum,
         energy=_energy(projection) if galerkin else None,
@@ -201,7 +201,8 @@ def _energy(projection: Projection) -> str | None:
             return None
         if np.abs(np.sign(np.linalg.eigvalsh(unit)).sum()) < len(unit):
             return None
-    if not is_self_adjoint(L, projection.weights):
+    seen = projection.system.products.hermitian and projection.weights is None
+    if not (seen or is_self_adjoint(L, projection.weights)):
         return None
     if not isinstance(L, SparseMatrix):
         return "optimal-if-definite"

@@ -1,6 +1,7 @@
 """Operations on one process's compressed rows. None changes its arguments; results may share arrays."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,6 +9,7 @@ from scipy.sparse import csr_array
 from galerkin.backends.checks import check_index_range
 from galerkin.backends.layout import Array
 
+PANEL_ENTRIES = 2**18
 THREADED_WORK = 10**7  # multiply-adds; below this, loading the compiled product costs more than it saves
 
 
@@ -21,6 +23,22 @@ def compact(data: Array, indices: Array, starts: Array, shape: tuple[int, int]) 
 def magnitudes(csr: csr_array) -> csr_array:
     """Return the absolute values of the entries."""
     return csr_array((np.abs(csr.data), csr.indices, csr.indptr), shape=csr.shape)
+
+
+def magnitude_product(csr: csr_array, x: Array) -> Array:
+    """Return |csr|·x. The magnitudes are taken a panel at a time, because fresh memory is slow."""
+    if csr.nnz <= 4 * PANEL_ENTRIES:
+        return magnitudes(csr) @ x
+    x, result = np.ascontiguousarray(x, float), np.empty((csr.shape[0], *x.shape[1:]))
+    cuts = np.searchsorted(
+        csr.indptr, np.arange(PANEL_ENTRIES, csr.nnz, PANEL_ENTRIES, dtype=csr.indptr.dtype)
+    )
+    for first, last in pairwise([0, *cuts.tolist(), csr.shape[0]]):
+        starts = csr.indptr[first : last + 1]
+        entries = slice(starts[0], starts[-1])
+        arrays = np.abs(csr.data[entries]), csr.indices[entries], starts - starts[0]
+        result[first:last] = csr_array(arrays, shape=(last - first, len(x))) @ x
+    return result
 
 
 def scale_entries(csr: csr_array, left: Array | None, right: Array | None) -> csr_array:

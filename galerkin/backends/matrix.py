@@ -122,6 +122,10 @@ class SparseMatrix(StoredMatrix):
     def image(self, X: Array, weights: Array | None) -> RowImage:
         """Return this process's rows of M·diag(weights)·X, to be computed a panel at a time."""
 
+    def equals(self, other: "SparseMatrix") -> bool:
+        """Say whether a glance shows the same entries in both, on all processes. False proves nothing."""
+        return False
+
     def diagonal(self) -> Array:
         return self.own_block().diagonal()
 

@@ -3,14 +3,16 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from galerkin.backends.csr import RowImage
+from galerkin.backends.csr import THREADED_WORK, RowImage
 from galerkin.backends.dense import sum_panels
 from galerkin.backends.layout import Array, Layout
 from galerkin.kernels.threads import split_evenly, sum_over_rows
 from galerkin.resources import using_threads
 
 COMPILED_ENTRIES = 2**24  # for a smaller basis, loading the compiled kernels costs more than they save
+NARROW_ENTRIES = 2**22  # of a product of sparse bases that each thread adds up densely
 COMPILED_COLUMNS = 128  # for a wider one, BLAS is as fast
 
 
@@ -38,6 +40,17 @@ def _square(panel: Array, roots: Array | None, rows: slice) -> Array:
     return panel.conj().T @ panel  # NumPy does half the work on a matrix times its own transpose
 
 
+def narrow_product(A: csr_array, B: csr_array, layout: Layout) -> Array | None:
+    """Return A'B as a dense array, if both are narrow and long enough for that to pay. Otherwise None."""
+    size, work = A.shape[1] * B.shape[1], A.nnz * B.nnz / max(A.shape[0], 1)
+    if size > NARROW_ENTRIES or work < max(THREADED_WORK, 20 * size) or not A.dtype == B.dtype == np.float64:
+        return None
+    from galerkin.kernels.compiler import rows_of
+    from galerkin.kernels.panels import add_outer_products
+
+    return _summed(layout, add_outer_products, (A.shape[1], B.shape[1]), rows_of(A), rows_of(B))
+
+
 def local_gram(X: Array, roots: Array | None, layout: Layout) -> Array:
     """Return this process's part of X'·diag(roots)²·X."""
     k = X.shape[1]
@@ -49,22 +62,28 @@ def local_gram(X: Array, roots: Array | None, layout: Layout) -> Array:
 
 
 def local_image_products(
-    image: RowImage, basis: Array, roots: Array | None, layout: Layout, normal: bool
+    image: RowImage, basis: Array, roots: Array | None, layout: Layout, count: int, symmetric: bool
 ) -> Array:
-    """Return this process's part of Y'·basis for an image Y, stacked with Y'·diag(roots)²·Y if `normal`."""
+    """Return this process's part of the first `count` of Y'·basis, Y'·diag(roots)²·Y and the basis's Gram matrix.
+
+    Y is the image, whose weights are the Gram matrix's too. `symmetric` says that the first's sum over
+    the processes is, so that one triangle will do.
+    """
     k = basis.shape[1]
 
     def products(rows: slice) -> Array:
         Y = image.rows(rows)
         C = Y.conj().T @ basis[rows]
-        return np.stack([C, _square(Y, roots, rows)] if normal else [C])
+        squares = (Y, roots), (basis[rows], weight_roots)
+        return np.stack([C, *(_square(X, factors, rows) for X, factors in squares[: count - 1])])
 
     if not _suits_kernels(basis, image.X, image.own):
+        weight_roots = None if image.weights is None else np.sqrt(image.weights)
         return sum_panels(layout, k, products)
     from galerkin.kernels.compiler import rows_of
     from galerkin.kernels.panels import add_image_products, padded
 
     off, ghosts = image.outside or (image.own, np.empty((0, k)))
-    arguments = rows_of(image.own), image.X, image.weights, rows_of(off), ghosts, basis, roots
-    sums = _summed(layout, add_image_products, (1 + normal, padded(k), padded(k)), *arguments)[:, :k, :k]
-    return np.stack([sums[0], *map(_symmetric, sums[1:])])
+    arguments = rows_of(image.own), image.X, image.weights, rows_of(off), ghosts, basis, roots, symmetric
+    sums = _summed(layout, add_image_products, (count, padded(k), padded(k)), *arguments)[:, :k, :k]
+    return np.stack([_symmetric(sums[0]) if symmetric else sums[0], *map(_symmetric, sums[1:])])

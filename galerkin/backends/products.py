@@ -21,6 +21,8 @@ class Triple:
     matrix: StoredMatrix
     image: SparseMatrix | None = None  # Y, where it is sparse
     normal: Array | None = None  # Y'Ξ⁻¹Y, where it was asked for and is small
+    gram: Array | None = None  # Φ'ΞΦ, where it came with that
+    hermitian: bool = False  # whether L was seen to equal its conjugate transpose
 
 
 def reciprocal(weights: Array | None) -> Array | None:
@@ -57,9 +59,12 @@ def gram_matrix(X: Matrix, weights: Array | None) -> StoredMatrix:
 
 
 def triple_product(
-    test: Matrix, weights: Array | None, L: Matrix, basis: Matrix, normal: bool = False
+    test: Matrix, weights: Array | None, L: Matrix, basis: Matrix, normal: bool = False, gram: bool = False
 ) -> Triple:
-    """Return Ψ'ΞLΦ. Nothing n×k is made dense, and a dense basis is not copied."""
+    """Return Ψ'ΞLΦ. Nothing n×k is made dense, and a dense basis is not copied.
+
+    `normal` asks for N too, and `gram` for B as well, where one pass can give them.
+    """
     k = basis.shape[1]
     if isinstance(L, SparseMatrix) and isinstance(test, SparseMatrix) and isinstance(basis, SparseMatrix):
         Y = L.adjoint_times(test.scaled(weights))
@@ -67,10 +72,13 @@ def triple_product(
         N = gram_matrix(Y, reciprocal(weights)) if normal and isinstance(C, DenseMatrix) else None
         return Triple(C, Y, N.array if isinstance(N, DenseMatrix) else None)
     if isinstance(L, SparseMatrix) and isinstance(test, DenseMatrix) and isinstance(basis, DenseMatrix):
-        image = L.adjoint().image(test.array, weights)
+        adjoint = L.adjoint()
+        hermitian, count = L.equals(adjoint), 3 if normal and gram else 1 + normal
+        image, symmetric = adjoint.image(test.array, weights), hermitian and test is basis and weights is None
         roots = None if weights is None else reciprocal(np.sqrt(weights))
-        both = L.rows.sum(local_image_products(image, basis.array, roots, L.rows, normal))
-        return Triple(DenseMatrix(both[0]), normal=both[1] if normal else None)
+        sums = L.rows.sum(local_image_products(image, basis.array, roots, L.rows, count, symmetric))
+        squares = dict(zip(("normal", "gram"), sums[1:], strict=False))
+        return Triple(DenseMatrix(sums[0]), hermitian=hermitian, **squares)
 
     def apply(V: Array) -> Array:
         return test.adjoint_multiply(scale_rows(weights, L.multiply(basis.multiply(V))))

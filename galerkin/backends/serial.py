@@ -7,9 +7,10 @@ from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import LinearOperator
 
 from galerkin.backends import direct
-from galerkin.backends.csr import RowImage, adjoint_of, magnitudes, product, scale_entries
+from galerkin.backends.csr import RowImage, adjoint_of, magnitude_product, magnitudes, product, scale_entries
 from galerkin.backends.layout import Array, Layout
 from galerkin.backends.matrix import Matrix, SparseMatrix
+from galerkin.backends.panels import narrow_product
 from galerkin.errors import InputError
 
 
@@ -43,7 +44,10 @@ class CsrMatrix(SparseMatrix):
         return self.csr
 
     def magnitude(self, x: Array, adjoint: bool = False) -> Array:
-        return self.rows.sum(magnitudes(self.csr).T @ x) if adjoint else magnitudes(self.csr) @ x
+        if not adjoint:
+            return magnitude_product(self.csr, x)
+        positive = self.dtype.kind == "f" and self.csr.data.min(initial=0.0) >= 0  # as most bases are
+        return self.rows.sum((self.csr if positive else magnitudes(self.csr)).T @ x)
 
     def scaled(self, left: Array | None, right: Array | None = None) -> "CsrMatrix":
         return CsrMatrix(scale_entries(self.csr, left, right), self.rows, self.columns)
@@ -53,7 +57,9 @@ class CsrMatrix(SparseMatrix):
 
     def adjoint_times(self, other: SparseMatrix) -> "CsrMatrix":
         theirs = other.local_rows()
-        if self.csr.nnz > theirs.nnz:  # transpose the smaller factor
+        if (summed := narrow_product(self.csr, theirs, self.rows)) is not None:
+            result = csr_array(summed)
+        elif self.csr.nnz > theirs.nnz:  # transpose the smaller factor
             result = adjoint_of(product(adjoint_of(theirs), self.csr))
         else:
             result = product(adjoint_of(self.csr), theirs)
@@ -66,6 +72,13 @@ class CsrMatrix(SparseMatrix):
 
     def image(self, X: Array, weights: Array | None) -> RowImage:
         return RowImage(self.csr, X, weights)
+
+    def equals(self, other: SparseMatrix) -> bool:
+        theirs = other.local_rows()
+        return all(
+            np.array_equal(getattr(self.csr, part), getattr(theirs, part))
+            for part in ("indptr", "data", "indices")
+        )
 
     def gains_from_symmetry(self) -> bool:
         roots = np.sqrt(np.abs(self.csr.diagonal()))

@@ -55,8 +55,16 @@ class Projection:
         self.weights = normalised(weights, self.rows)
         self.inverse_weights = reciprocal(self.weights)
 
-        trial = span_of(basis, self.weights)
-        system = ReducedSystem(operator, trial, self._test_span(trial, test), self.weights, normal)
+        known, L = None, operator.matrix
+        if normal and test == "galerkin" and isinstance(basis, DenseMatrix) and isinstance(L, SparseMatrix):
+            known = triple_product(
+                basis, self.weights, L, basis, normal, gram=True
+            )  # most bases serve as given
+        trial = span_of(
+            basis, self.weights, gram=None if not known or known.gram is None else DenseMatrix(known.gram)
+        )
+        known = known if trial.matrix is basis else None
+        system = ReducedSystem(operator, trial, self._test_span(trial, test), self.weights, normal, known)
         condition = max(trial.condition, system.test.condition)
         if (system.epsilon >= 1e-4 and condition > 1.001) or (system.epsilon >= 1e-8 and condition > 1e4):
             system = self._straightened(system, normal)

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from galerkin.backends import Array, DenseMatrix, SparseMatrix, scale_rows
-from galerkin.backends.products import triple_product
+from galerkin.backends.products import Triple, triple_product
 from galerkin.core.norms import UNIT_ROUNDOFF, estimate_one_norm
 from galerkin.core.operators import Operator
 from galerkin.core.spans import Span
@@ -31,10 +31,16 @@ class ReducedSystem:
     """
 
     def __init__(
-        self, operator: Operator, trial: Span, test: Span, weights: Array | None, normal: bool
+        self,
+        operator: Operator,
+        trial: Span,
+        test: Span,
+        weights: Array | None,
+        normal: bool,
+        known: Triple | None = None,
     ) -> None:
         self.trial, self.test = trial, test
-        self.products = triple_product(test.matrix, weights, operator.matrix, trial.matrix, normal)
+        self.products = known or triple_product(test.matrix, weights, operator.matrix, trial.matrix, normal)
         self.epsilon = 0.0 if trial.matrix.shape[1] == 0 else np.inf
         if self.epsilon == 0 or test.matrix.shape != trial.matrix.shape:
             return
@@ -60,7 +66,8 @@ class ReducedSystem:
         roots = np.ones(rows.local_size) if weights is None else np.sqrt(weights)
         with np.errstate(all="ignore"):
             by_rows = rows.peaks(roots * operator.magnitude(1 / roots))
-            by_columns = rows.peaks(operator.magnitude(roots, adjoint=True) / roots)
+            same = self.products.hermitian and weights is None
+            by_columns = by_rows if same else rows.peaks(operator.magnitude(roots, adjoint=True) / roots)
             sums = basis.shape[1] * np.sqrt(by_rows) * np.sqrt(by_columns) * self.test.lengths
         self.epsilon = self._factorise(sums) if np.isfinite(sums).all() else np.inf
         return self.epsilon < NEGLIGIBLE

@@ -47,9 +47,11 @@ class Span:
         return reduced if self.mixing is None else self.mixing.multiply(reduced)
 
 
-def span_of(X: Matrix, weights: Array | None, *, drop_dependent: bool = True) -> Span:
+def span_of(
+    X: Matrix, weights: Array | None, *, drop_dependent: bool = True, gram: StoredMatrix | None = None
+) -> Span:
     """Return a basis of the span of X's columns on the support of the weights. Zero columns always go."""
-    gram = gram_matrix(X, weights)
+    gram = gram or gram_matrix(X, weights)
     squares = gram.diagonal().real
     numbers = np.arange(X.columns.start, X.columns.stop)
     if X.columns.any(~((squares > 1e-80) & (squares < 1e80))):

@@ -93,6 +93,17 @@ def _add_image(panel: Array, A: Rows, X: Array, weights: Array, first: int, heig
 
 
 @kernel
+def add_outer_products(start: int, stop: int, sums: Array, A: Rows, B: Rows) -> None:
+    """Add A'B over a range of rows of two narrow sparse matrices, neither of which is transposed for it."""
+    for row in range(np.uint64(start), np.uint64(stop)):
+        first, last = B[0][row], B[0][row + np.uint64(1)]
+        for left in range(A[0][row], A[0][row + np.uint64(1)]):
+            i, factor = A[1][left], A[2][left]
+            for right in range(first, last):
+                sums[i, B[1][right]] += factor * B[2][right]
+
+
+@kernel
 def add_gram(start: int, stop: int, sums: Array, X: Array, roots: Array) -> None:
     """Add the upper triangle of X'·diag(roots)²·X over a range of rows."""
     P = _new_panel(len(sums))
@@ -114,10 +125,12 @@ def add_image_products(
     ghosts: Array,
     basis: Array,
     roots: Array,
+    symmetric: bool,
 ) -> None:
     """With Y = own·diag(weights)·test + off·ghosts, add Y'·basis to `sums[0]` over a range of rows.
 
-    If there is a `sums[1]`, it gets the upper triangle of Y'·diag(roots)²·Y.
+    If that is known to be `symmetric`, only its upper triangle is added. Any `sums[1]` gets the upper
+    triangle of Y'·diag(roots)²·Y, and any `sums[2]` that of basis'·diag(weights)·basis.
     """
     Y, P = _new_panel(sums.shape[1]), _new_panel(sums.shape[1])
     for first in range(start, stop, _HEIGHT):
@@ -127,7 +140,13 @@ def add_image_products(
         if len(ghosts):
             _add_image(Y, off, ghosts, weights[:0], first, height)
         _copy_rows(P, basis, first, height, roots[:0])
-        _add_products(sums[0], Y, P, height, False)
+        _add_products(sums[0], Y, P, height, symmetric)
+        if len(sums) > 2:
+            for r in range(height if len(weights) else 0):
+                root = np.sqrt(weights[first + r])
+                for c in range(P.shape[1]):
+                    P[r, c] *= root
+            _add_products(sums[2], P, P, height, True)
         if len(sums) > 1:
             for r in range(height if len(roots) else 0):
                 root = roots[first + r]

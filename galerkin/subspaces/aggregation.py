@@ -68,8 +68,6 @@ def _smoothed(A: SparseMatrix, T: SparseMatrix) -> SparseMatrix:
     D holds the rows' sums of magnitudes with the diagonal's sign, so no row can blow up.
     """
     rows = A.rows
-    if rows.sum(T.adjoint_times(A.sparse_times(T)).local_rows().nnz) > LONGEST_ROW * T.shape[1]:
-        return T
     sums = A.magnitude(np.ones(rows.local_size))
     inverse = np.sign(A.diagonal()).conj() / np.where(sums > 1e-300, sums, np.inf)
     probe, constant = rows.gaussian(0, 1)[:, 0], np.ones(rows.local_size)
@@ -78,8 +76,12 @@ def _smoothed(A: SparseMatrix, T: SparseMatrix) -> SparseMatrix:
         constant = constant - inverse * A.multiply(constant)  # bends towards a fixed boundary
     radius = np.clip(1.1 * rows.norms(probe), 0.5, 1.0)
     P, degree = T.scaled(np.clip(np.abs(constant), 0.1, 1.0)), 1 if rows.size <= WIDE * T.shape[1] else 2
+    first = P
     for root in radius * np.sin(np.pi * np.arange(degree, 0, -1) / (2 * degree + 1)) ** 2:
-        image = A.sparse_times(P).local_rows()
+        product = A.sparse_times(P)
+        if P is first and rows.sum(T.adjoint_times(product).local_rows().nnz) > LONGEST_ROW * T.shape[1]:
+            return T
+        image = product.local_rows()
         damping = np.where(np.diff(image.indptr) <= LONGEST_ROW, inverse / root, 0)
         P = sparse_matrix(P.local_rows() - scale_entries(image, damping, None), rows, T.columns)
     return P

@@ -51,3 +51,29 @@ def test_a_dense_basis_is_not_copied(order):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < Phi.nbytes / 4
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_one_pass_gives_all_three_products(weighted, symmetric, compiled, monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(panels, "COMPILED_ENTRIES", 1 if compiled else 2**40)
+    L, Phi = sp.random_array((300, 300), density=0.05, rng=rng), rng.standard_normal((300, 19))
+    L, xi = L + L.T if symmetric else L, rng.random(300) if weighted else np.ones(300)
+    basis, Y = DenseMatrix(Phi), L.T @ (xi[:, None] * Phi)
+    found = triple_product(basis, xi if weighted else None, as_matrix(L), basis, normal=True, gram=True)
+    assert found.hermitian == symmetric and np.allclose(found.matrix.array, Y.T @ Phi)
+    assert np.allclose(found.normal, Y.T / xi @ Y) and np.allclose(found.gram, Phi.T * xi @ Phi)
+
+
+def test_long_narrow_products_and_magnitudes(monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(panels, "THREADED_WORK", 0)
+    monkeypatch.setattr("galerkin.backends.csr.PANEL_ENTRIES", 3)
+    A, B = (
+        sp.random_array((2000, k), density=0.3, rng=rng, data_sampler=rng.standard_normal) for k in (9, 14)
+    )
+    assert panels.narrow_product(A.tocsr(), B.tocsr(), as_matrix(A).rows) is not None
+    assert np.allclose(as_matrix(A).adjoint_times(as_matrix(B)).local_rows().toarray(), (A.T @ B).toarray())
+    assert np.allclose(as_matrix(A).magnitude(np.arange(9.0)), abs(A) @ np.arange(9.0))
