@@ -63,6 +63,8 @@ def without_petsc_options(words: list[str]) -> list[str]:
 
 def run_launched(launched: Launch, command: Callable[[], None]) -> None:
     """Run a collective command as one of the ranks that were launched."""
+    # Open MPI makes stdout a terminal, on which Numba's colouring would leave an escape code after the JSON.
+    os.environ["NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING"] = "1"
     try:
         world = join(launched)
     except InputError:

@@ -1,5 +1,6 @@
 """`galerkin solve`: solve for the right-hand sides in a file."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,12 +12,15 @@ from galerkin.cli.ranks import collective, current_ranks, read_basis
 from galerkin.errors import ConvergenceError, InputError
 
 
-def _projected(K: Any, F: Any, basis: Any) -> tuple[Any, dict[str, Any], str]:
+def _projected(
+    K: Any, F: Any, basis: str, test: str, options: dict[str, Any]
+) -> tuple[Any, dict[str, Any], str]:
     import numpy as np
 
     from galerkin.api.projecting import project
+    from galerkin.core.projection import TEST_SPACES
 
-    solution = project(K, basis).solve(F)
+    solution = project(K, read_basis(basis, K), test=read_basis(test, K, TEST_SPACES), **options).solve(F)
     record = {
         "version": 1,
         "method": "projection",
@@ -31,12 +35,13 @@ def _projected(K: Any, F: Any, basis: Any) -> tuple[Any, dict[str, Any], str]:
     return solution.x, record, text
 
 
-def _check_result(output: Path, sources: list[Path | None]) -> None:
+def _check_result(output: Path, sources: list[Any]) -> None:
     from galerkin.formats import check_output
 
     check_output(output)
-    for source in sources:
-        if source and source.exists() and output.exists() and source.samefile(output):
+    target = os.path.expanduser(output)
+    for source in map(os.path.expanduser, filter(None, sources)):
+        if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
             raise InputError(
                 f"{output} is also an input, which would be lost: choose another name for the result."
             )
@@ -67,9 +72,27 @@ def solve(
     project_on: Annotated[
         str | None, typer.Option(metavar="FILE|BUILDER", help="Solve only within this subspace.")
     ] = None,
+    test: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE", help="With --project-on: galerkin, least-squares or a file of columns."
+        ),
+    ] = None,
+    weights: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With --project-on: the weight of each row.")
+    ] = None,
+    snapshots: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With --project-on pod: the solutions to compress.")
+    ] = None,
+    samples: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --project-on: sample right-hand sides for the builder."),
+    ] = None,
     coordinates: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The nodes' positions, for elasticity's rigid-body modes."),
+        typer.Option(
+            metavar="FILE", help="The nodes' positions, for rigid-body modes, hats and polynomials."
+        ),
     ] = None,
     threads: Annotated[
         int | None,
@@ -96,7 +119,10 @@ def solve(
         raise InputError(
             "--certify is for full solves. For a projected one, run `galerkin certify --basis` on it."
         )
-    ranks.once(lambda: _check_result(output, [matrix, rhs, coordinates, Path(project_on or "")]))
+    files = {"weights": weights, "snapshots": snapshots, "samples": samples}
+    if not project_on and (stray := [name for name, given in {"test": test, **files}.items() if given]):
+        raise InputError(f"--{stray[0]} is for a projected solve: give --project-on as well.")
+    ranks.once(lambda: _check_result(output, [matrix, rhs, coordinates, project_on, test, *files.values()]))
     with showing_progress():
         if rhs:
             K = ranks.read_matrix(matrix, variable=variable)
@@ -106,10 +132,13 @@ def solve(
         if F is None:
             raise InputError(f"{matrix} holds no right-hand side: name a file of them after the matrix.")
         K = FixedPoint(K) if fixed_point else K
+        nodes = coordinates and ranks.read_coordinates(coordinates, K)
         if project_on:
-            x, record, text = _projected(K, F, read_basis(project_on, K))
+            options = {name: ranks.read_vectors(path, K) for name, path in files.items() if path}
+            x, record, text = _projected(
+                K, F, project_on, test or "galerkin", options | {"coordinates": nodes}
+            )
         else:
-            nodes = coordinates and ranks.read_coordinates(coordinates, K)
             try:
                 solution = ranks.solve(
                     K,

@@ -19,7 +19,7 @@ from benchmarks.solves import run_peers
 
 TITLE = "Clusters"
 METHOD = """Two MPI ranks with one thread each, Gaussian right-hand sides, rtol 1e-8, set-up included. With one
-column, Galerkin and its peers get the same distributed Mat, and each has the better of two fresh processes.
+column, Galerkin and its peers get the same distributed Mat; it and the best peer have the better of two runs.
 With 64, Galerkin's time is the whole `galerkin solve` command, with its imports and its reading and
 writing of files, which the peers are spared; they are timed on two columns and scaled. The report takes a
 dense basis of 64 columns, and its peer is the same call on one process with one thread. The rows on memory
@@ -55,15 +55,15 @@ def one_column(folder: str) -> dict[str, Any] | None:
     return record if world.rank == 0 else None
 
 
-def dense_report(folder: str, columns: int, distributed: bool) -> dict[str, Any] | None:
-    """Time `gk.report` with a dense basis, on a distributed Mat or on SciPy's matrix."""
+def dense_report(folder: str, columns: int) -> dict[str, Any] | None:
+    """Time `gk.report` with a dense basis on a Mat."""
     from mpi4py.MPI import COMM_WORLD as world
 
-    K = peers.petsc_matrix(folder) if distributed else load_rows(folder)
-    n, (first, last) = (K.size[0], K.getOwnershipRange()) if distributed else (K.shape[0], (0, K.shape[0]))
+    K = peers.petsc_matrix(folder)
+    n, (first, last) = K.size[0], K.getOwnershipRange()
     basis = np.sin(np.outer(np.arange(first, last) + 0.5, np.arange(1, columns + 1) * np.pi / n))
     times = []
-    for _ in range(4):
+    for _ in range(6):
         world.barrier()
         start = time.perf_counter()
         bound = gk.report(K, basis).amplification.upper
@@ -134,7 +134,7 @@ def one_column_row(bench: Bench, family: str) -> Row:
 
 def many_columns_row(bench: Bench) -> Row:
     folder = bench.matrix("lognormal", 1e6)
-    runs = run_peers(bench, _PEERS, folder, 64, RANKS)
+    runs = run_peers(bench, _PEERS[:3], folder, 64, RANKS)
     ours = min(  # the first run may have to compile kernels
         (_solve_command(bench, "Galerkin", folder, 64, RANKS) for _ in range(2)),
         key=lambda run: run.seconds or np.inf,
@@ -144,8 +144,8 @@ def many_columns_row(bench: Bench) -> Row:
 
 def report_row(bench: Bench) -> Row:
     folder = bench.matrix("poisson", 1e6)
-    alone = bench.measure("1 rank", dense_report, folder, 64, False, ranks=1)
-    ours = bench.measure("Galerkin", dense_report, folder, 64, True, ranks=RANKS)
+    alone = bench.measure("1 rank", dense_report, folder, 64, ranks=1)
+    ours = bench.measure("Galerkin", dense_report, folder, 64, ranks=RANKS)
     return Row(_title(bench, "poisson", 1e6, "report on a dense basis"), ours, [alone], 1.6)
 
 

@@ -67,6 +67,26 @@ def test_a_projected_solution_is_not_passed_off_as_the_solution(galerkin):
     np.testing.assert_allclose(np.load("X.npy"), basis @ np.linalg.solve(basis.T @ P(8) @ basis, basis.T @ F))
 
 
+def test_a_projection_takes_a_test_basis_and_weights(galerkin):
+    basis, test, weights = (np.random.default_rng(seed).random((64, k)) for seed, k in enumerate((4, 4, 1)))
+    for name, array in (("basis", basis), ("test", test), ("weights", weights)):
+        np.save(name, array)
+    assert (
+        galerkin("solve K.mtx F.npy -o X.npy --project-on basis.npy --test test.npy --weights weights.npy")[0]
+        == 0
+    )
+    tested = (weights * test).T
+    np.testing.assert_allclose(np.load("X.npy"), basis @ np.linalg.solve(tested @ P(8) @ basis, tested @ F))
+
+
+def test_a_builder_gets_the_coordinates(galerkin):
+    points = np.indices((8, 8), float).reshape(2, -1).T
+    np.save("points", points)
+    np.save("f", P(8) @ (1 + points @ [2, 3]))
+    assert galerkin("solve K.mtx f.npy -o x.npy --project-on polynomials:3 --coordinates points.npy")[0] == 0
+    np.testing.assert_allclose(np.load("x.npy"), 1 + points @ [2, 3])
+
+
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
@@ -79,6 +99,7 @@ def test_a_projected_solution_is_not_passed_off_as_the_solution(galerkin):
         ("K.mtx F.npy -o X.doc", 2, "suffix"),
         ("K.mtx F.npy -o nowhere/X.npy", 2, "does not exist"),
         ("K.mtx F.npy", 2, "--output"),
+        ("K.mtx F.npy -o X.npy --weights F.npy", 2, "--project-on as well"),
         ("K.mtx F.npy -o X.npy --rtol -1", 2, "rtol"),
         ("K.mtx F.npy -o X.npy --rtol nan", 2, "rtol"),
         ("K.mtx F.npy -o X.npy --maxiter 0", 2, "maxiter"),

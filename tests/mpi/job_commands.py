@@ -65,6 +65,10 @@ def both_splits_solve():
         solved(T(2), F[:2], f"--split {split}")  # some get no row
         solved(K / 10, F, f"--split {split} --fixed-point")
         solved(K, 1j * F, f"--split {split}")
+        bounds = solved(K, F, f"--split {split} --certify --rtol 1e-7 --method jacobi")[0][
+            "absolute_error_bound"
+        ]
+        assert (np.abs(np.load("X.npy") - reference(K, F)).max(axis=0) <= bounds).all()
     with mock.patch.object(splitting, "available_memory", return_value=1e3 if WORLD.rank else 1e12):
         assert not solved(K, F)[1]
         assert (

@@ -68,8 +68,8 @@ def test_a_rank_that_fails_ends_the_others(mpiexec, folder, fault, split, status
         3, "-m", "tests.mpi.job_failing", *SOLVE, "--split", split, cwd=folder, timeout=60, FAULT=fault
     )
     assert (job.returncode, job.stdout) == (status, "")
-    assert job.stderr.startswith(start) and job.stderr.endswith("a planted fault\n")
-    assert job.stderr.count("\n") == 1 and nothing_was_written(folder)
+    (message,) = (line for line in job.stderr.splitlines() if "planted" in line)  # a launcher may add its own
+    assert message.startswith(start) and "Traceback" not in job.stderr and nothing_was_written(folder)
 
 
 def test_a_rank_that_is_killed_ends_the_others(mpiexec, folder):
@@ -84,7 +84,7 @@ def test_a_missing_package_is_named_once(mpiexec, folder, package):
     job = mpiexec(
         2, "-m", "galerkin", *SOLVE, cwd=folder, PYTHONPATH=f"{folder / 'shadow'}{os.pathsep}{ROOT}"
     )
-    assert (job.returncode, job.stdout, job.stderr.count("\n")) == (2, "", 1)
+    assert (job.returncode, job.stdout, job.stderr.count("InputError")) == (2, "", 1)
     assert f"{package} cannot be imported" in job.stderr and nothing_was_written(folder)
 
 

@@ -21,6 +21,10 @@ class Halo:
             asked = _move(whole, "reduce", np.ones(len(ghosts)), layout.local_size) > 0
             places = _move(whole, "bcast", np.cumsum(asked, dtype=float) - 1, len(ghosts))
         self.shared = np.flatnonzero(asked)  # only these rows of ours ever travel
+        self._owners, self._places = (
+            owners,
+            places.astype(int),
+        )  # of each ghost, among its owner's shared rows
         self.forest = self._forest(len(self.shared), owners, places)
         weakref.finalize(self, self.forest.destroy)  # which sends no message, so it need not wait for others
 
@@ -44,11 +48,15 @@ class Halo:
         """Return the sum of the sparse rows that other processes contribute to ours."""
         layout, width = self.layout, contributions.shape[1]
         arrays = csr_arrays(contributions)
-        with destroying(new_mat(layout.comm, "aij", (layout.local_size, layout.size), (None, width))) as mat:
+        firsts = np.cumsum([0, *layout.gather(np.array([len(self.shared)]))])
+        sizes = len(self.shared), int(firsts[-1])  # a Mat of the shared rows alone costs far less to assemble
+        with destroying(new_mat(layout.comm, "aij", sizes, (None, width))) as mat:
             mat.setUp()
-            mat.setValuesIJV(*arrays, addv=True, rowmap=self.ghosts.astype(PETSc.IntType))
+            targets = firsts[self._owners] + self._places
+            mat.setValuesIJV(*arrays, addv=True, rowmap=targets.astype(PETSc.IntType))
             mat.assemble()
             starts, indices, data = mat.getValuesCSR()
+        starts = np.repeat(starts, np.diff(self.shared, prepend=-1, append=layout.local_size))
         return csr_array((data, indices, starts), shape=(layout.local_size, width))
 
 

@@ -25,13 +25,15 @@ class DistributedCsr(SparseMatrix):
     @classmethod
     def from_rows(cls, csr: csr_array, rows: Layout, columns: Layout) -> "DistributedCsr":
         """Split this process's rows, which have global column numbers."""
-        away = np.flatnonzero((csr.indices < columns.start) | (csr.indices >= columns.stop))
-        starts = np.searchsorted(away, csr.indptr).astype(csr.indptr.dtype)
-        indices = np.delete(csr.indices, away)
-        indices -= columns.start
-        own = compact(
-            np.delete(csr.data, away), indices, csr.indptr - starts, (csr.shape[0], columns.local_size)
+        inside = (csr.indices >= columns.start) & (csr.indices < columns.stop)
+        away = np.flatnonzero(~inside)
+        ends = np.searchsorted(csr.indptr, away.astype(csr.indptr.dtype), side="right")
+        starts = np.repeat(
+            np.arange(len(away) + 1, dtype=csr.indptr.dtype), np.diff(ends, prepend=0, append=len(csr.indptr))
         )
+        indices = csr.indices[inside]
+        indices -= columns.start
+        own = compact(csr.data[inside], indices, csr.indptr - starts, (csr.shape[0], columns.local_size))
         return cls._from_blocks(
             own, csr_array((csr.data[away], csr.indices[away], starts), csr.shape), rows, columns
         )
