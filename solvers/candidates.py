@@ -102,7 +102,7 @@ class Traits:
         # Multigrid wants a mesh, and a diagonal that a negative shift has not overwhelmed.
         mesh = (
             relaxable
-            * (10 if self.expander else 1)
+            * (50 if self.expander else 1)
             * (30 if symmetric and not self.system.may_be_definite else 1)
         )
         coupled = self.block_size > 1 or self.settings.near_nullspace is not None or complex_entries

@@ -18,7 +18,7 @@ from galerkin.resources import require_memory
 from galerkin.solvers import structure
 from galerkin.solvers.candidates import MULTIGRID, Candidate, Traits
 from galerkin.solvers.direct import Direct
-from galerkin.solvers.fill import CHEAP_ANALYSIS, Fill, forecast_fill
+from galerkin.solvers.fill import CHEAP_ANALYSIS, Fill, forecast_fill, priced
 from galerkin.solvers.method import Method
 from galerkin.solvers.options import Settings
 from galerkin.solvers.system import SMALL, ExplicitSystem, System
@@ -163,7 +163,11 @@ class LocalChoice(Choice):
         return super().setup_seconds(candidate) + (0 if self._loaded else _LOADING)
 
     def _forecast_fill(self) -> Fill:
-        return forecast_fill(self.system, analyse="amd" if self._analysed else None)
+        system, core = self.system, 0.3 * self.system.shape[0]
+        if system.compiled and self.traits.expander and system.entries > 5 * system.shape[0]:
+            # No separator is small, so part of it fills in wholly. Ordering it would take longer than iterating.
+            return priced(core**2 / 2, core**3 / 3, system, cholesky=False, tuned=True)
+        return forecast_fill(system, analyse="amd" if self._analysed else None)
 
     def cheapest(self, columns: int, under: float = math.inf) -> Candidate | None:
         if self.lessons and not self._analysed and self.system.entries <= CHEAP_ANALYSIS:

@@ -165,6 +165,21 @@ def _refined_solver(system: ExplicitSystem) -> Solver:
     return solve
 
 
+def _cancels(system: ExplicitSystem, basis: Array) -> bool:
+    """Say whether the terms of Kv cancel in every row, which no scaling of rows or columns can fake.
+
+    A norm cannot tell a singular matrix from a badly scaled one. Entries of v that should be zero
+    hold noise, so the test is also tried without the smallest.
+    """
+    for v in basis.T:
+        cleaned = (np.where(np.abs(v) > noise, v, 0) for noise in (0, 1e-15, 1e-13, 1e-10))
+        if not any(
+            (np.abs(system.multiply(u)) <= 1e-9 * system.matrix.magnitude(np.abs(u))).all() for u in cleaned
+        ):
+            return False
+    return True
+
+
 def by_factorisation(system: ExplicitSystem) -> NullSpace | None:
     """Find any null spaces of at most `MOST` vectors, by inverse iteration on a slightly shifted matrix."""
     n, rng, csr = system.shape[0], np.random.default_rng(0), system.csr
@@ -186,13 +201,9 @@ def by_factorisation(system: ExplicitSystem) -> NullSpace | None:
         V = V @ turn.conj().T[:, small]
         W = qr(shifted.solve(V, True), mode="economic")[0]
         null = _through_pins(scaled, _pins_for(scaled, V, W), _refined_solver)
-    except (
-        SingularError,
-        ValueError,
-        np.linalg.LinAlgError,
-    ):  # the last two mean that the iteration overflowed
+    except (SingularError, ValueError):  # the second means that the iteration overflowed
         return None
-    if null is None:
+    if null is None or not (_cancels(scaled, null.right) or _cancels(scaled.adjoint, null.left)):
         return None
     pins = sp.csr_array(sp.diags_array(1 / left) @ null.pins @ sp.diags_array(1 / right))
     return NullSpace(

@@ -48,6 +48,9 @@ def is_expander(csr: csr_array) -> bool:
     ball = front = np.unique(np.random.default_rng(0).integers(n, size=3))
     for _ in range(10):
         reached = np.setdiff1d(csr[front[:300]].indices, ball)
+        reached = reached[
+            csr.indptr[reached + 1] - csr.indptr[reached] <= 10 * n**0.5
+        ]  # a mesh may have a dense row
         growth = len(reached) / min(len(front), 300)
         ball, front = np.union1d(ball, reached), reached
         if len(front) == 0 or len(ball) > min(n / 4, 4000):

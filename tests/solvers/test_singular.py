@@ -106,6 +106,18 @@ def test_a_null_vector_that_is_not_constant(m):
     assert gk.solve(K, K @ x, near_nullspace=1 / scale.diagonal(), method="iterative").singular
 
 
+@pytest.mark.parametrize("decades", [4, 8, 12, 20, 30])
+def test_no_scaling_makes_a_regular_matrix_singular(decades):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        A = rng.random((6, 6)) * (rng.random((6, 6)) < 0.4)
+        A = np.diag(A.sum(axis=1) + 1e-3) - A
+        left, right = 10 ** (decades * rng.uniform(-1, 1, (2, 6)))
+        x = rng.standard_normal(6)
+        solution = gk.solve(np.outer(left, right) * A, left * (A @ x))
+        assert not solution.singular and error(solution, x / right) < 1e-6
+
+
 def test_a_neumann_problem_known_only_by_its_products():
     x = N2(15) @ uniform(225)
     solution = gk.solve(aslinearoperator(N2(15) / 10), N2(15) @ x / 10)
