@@ -51,6 +51,7 @@ class Certifier:
             self.system = system.like(
                 system.matrix.adjoint(), system.iteration and system.iteration.adjoint(), system.scale
             )
+        self.system.rounded = system.rounded
 
     @cached_property
     def proof(self) -> Proof | None:

@@ -16,7 +16,7 @@ from galerkin.kernels.blocks import copy_into, new_block, tag, width_for
 from galerkin.kernels.threads import over_rows, split_evenly, split_rows
 from galerkin.solvers.engine import Engine
 from galerkin.solvers.run import times_powers_of_two
-from galerkin.solvers.system import ExplicitSystem, StoredSystem, System
+from galerkin.solvers.system import ROUNDING, ExplicitSystem, StoredSystem, System
 
 
 def peaks(system: System, X: Array, weights: Array | None = None) -> Array:
@@ -92,10 +92,14 @@ class Enclosure:
 
 
 def floor_of(system: StoredSystem, columns: Columns, size: Array) -> Array:
-    """Bound what underflow, and the identity in the residual of x = Ax + b, can add to any entry of Kg."""
+    """Bound what underflow, the identity in x = Ax + b, and a rounded A can add to any entry of Kg."""
     longest = system.facts.longest
     identity = 64 * rounding_share(longest) ** 2 * abs(system.scale) * (system.iteration is not None)
-    return UNDERFLOW * longest * (1 + size + columns.largest) + identity * columns.largest
+    if system.rounded:
+        identity += (
+            5 * ROUNDING * (abs(system.scale) + system.rows.max(system.facts.magnitudes.max(initial=0)))
+        )
+    return UNDERFLOW * longest * (1 + size + columns.largest) + identity * (columns.largest + size)
 
 
 def _bound_leftover(system: StoredSystem, columns: Columns, d: Array, out: Array) -> Array:

@@ -38,7 +38,9 @@ def system_of(operator: Operator) -> System:
     if not isinstance(matrix, SparseMatrix):
         return System(matrix)
     kind = DistributedSystem if matrix.rows.distributed else ExplicitSystem
-    return kind(matrix, operator.iteration).normalised()
+    system = kind(matrix, operator.iteration).normalised()
+    system.rounded = operator.owner is not None
+    return system
 
 
 def _choice_for(system: System, settings: Settings) -> Choice:

@@ -39,6 +39,7 @@ class System(Matrix):
     """What is known about a matrix from its products alone."""
 
     scale = 1.0  # this matrix is the user's times this power of two, perhaps negated
+    rounded = False  # whether its entries are themselves rounded products of the user's, as in αP
     compiled = False  # whether kernels measure its residuals, which wants vectors in blocks
 
     def __init__(self, matrix: Matrix) -> None:

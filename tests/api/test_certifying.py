@@ -155,3 +155,17 @@ def test_small_systems_do_not_load_numba():
         "forecast(as_operator(P(20)), 100); assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_discounted_chain_is_certified_for_the_exact_product_of_discount_and_chances(seed):
+    mpmath = pytest.importorskip("mpmath")
+    rng = np.random.default_rng(seed)
+    chances, rewards = rng.multinomial(64, np.ones(8) / 8, 8) / 64, rng.random(8)
+    solution = gk.solve(gk.markov.TD(chances, discount=0.999), rewards, rtol=0, certify=True)
+    with mpmath.workdps(50):
+        exact = mpmath.lu_solve(
+            mpmath.eye(8) - mpmath.mpf(0.999) * mpmath.matrix(chances), mpmath.matrix(rewards)
+        )
+        error = mpmath.norm(exact - mpmath.matrix(solution.x), "inf")
+    assert error <= solution.absolute_error_bound < 1e-8
