@@ -93,7 +93,7 @@ def worst_case(
     moments = product.gram(direction)
     if projection.test is projection.trial and norm is None:  # one pass over the basis serves both terms
         dual = projection.solve_reduced(moments, adjoint=True)
-        tested, lifted = projection.lift(np.column_stack([dual, direction])).T
+        tested, lifted = projection.lift(np.column_stack([dual, direction])).T.copy()
         image = projection.adjoint(tested)
     else:
         image, lifted = product.backward(moments), projection.lift(direction)
@@ -101,7 +101,8 @@ def worst_case(
     square = rows.dots(image, weighted).real / projection.columns.dots(direction, moments).real
     solution = image - lifted
     size = rows.norms(solution)
-    return L.multiply(solution / size), (image - square * lifted) / size
+    solution /= size
+    return L.multiply(solution), solution - (square - 1) / size * lifted
 
 
 def support_size(projection: Projection) -> int:

@@ -9,7 +9,7 @@ from galerkin.api.bases import build_projection, default_size, is_builder, resol
 from galerkin.api.bounding import check_seed
 from galerkin.api.builders import Sources
 from galerkin.api.reporting import chosen_projection
-from galerkin.backends import DenseMatrix, SparseMatrix
+from galerkin.backends import Array, DenseMatrix, SparseMatrix
 from galerkin.core.operators import as_operator
 from galerkin.core.projection import TEST_SPACES, Projection
 from galerkin.core.weights import as_weights
@@ -19,7 +19,7 @@ from galerkin.diagnostics.comparison import Candidate, Comparison, assessed
 from galerkin.diagnostics.error_norm import as_norm
 from galerkin.diagnostics.report import Report, report_on
 from galerkin.diagnostics.wording import rounded
-from galerkin.errors import ConvergenceError, InputError
+from galerkin.errors import ConvergenceError, InputError, SingularError
 from galerkin.resources import require_memory, using_threads
 
 
@@ -132,6 +132,15 @@ class Plan:
             raise ConvergenceError(missed(result), improved)
         return improved
 
+    def _solve_transposed(self, F: Array) -> Array:
+        try:
+            return self.sources.solver.solve(F, adjoint=True).x
+        except SingularError as error:
+            raise SingularError(
+                "the matrix is singular, so the solves that make a better test space have no solution. "
+                "Fix as many unknowns as its null space has dimensions."
+            ) from error
+
     def carry_out(self) -> tuple[DenseMatrix, Report]:
         """Return the new test basis and its report, whether or not it meets the target."""
         old, sources, rows = self._projection, self.sources, self.sources.rows
@@ -142,9 +151,7 @@ class Plan:
         if self.solves:
             sources.solver.expect(self.solves)
         with using_threads(rows.threads()):
-            test = improvement.better_test_basis(
-                old, self._directions, lambda F: sources.solver.solve(F, adjoint=True).x, self._norm
-            )
+            test = improvement.better_test_basis(old, self._directions, self._solve_transposed, self._norm)
             new = Projection(sources.operator, old.given[0], weights=old.weights, test=test, normal=True)
             result = report_on(
                 new,

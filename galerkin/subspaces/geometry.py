@@ -35,7 +35,8 @@ def _in_unit_box(points: Array, rows: Layout, size: int) -> tuple[Array, Array, 
 def polynomials(points: Array, rows: Layout, size: int) -> Matrix:
     """Return products of Legendre polynomials on the bounding box, in order of total degree."""
     unit, _, components = _in_unit_box(points, rows, size)
-    require_memory(8 * rows.local_size * size, "The polynomial basis")
+    with rows.together():
+        require_memory(8 * rows.local_size * size * rows.neighbours, "The polynomial basis")
     axes = range(len(unit))
     graded = (
         [factors.count(axis) for axis in axes]
@@ -77,7 +78,8 @@ def hats(points: Array, rows: Layout, size: int) -> Matrix:
             f"hats take at most {HAT_DIMENSIONS} coordinates, but there are {len(sides)}: use polynomials."
         )
     nodes = _grid(sides, size // components)
-    require_memory(32 * rows.local_size * 2 ** len(nodes), "The basis of hats")
+    with rows.together():
+        require_memory(32 * rows.local_size * 2 ** len(nodes) * rows.neighbours, "The basis of hats")
     values, numbers = [np.ones(len(points))], [np.zeros(len(points), np.int64)]
     for position, along in zip(unit, nodes, strict=True):
         if along > 1:

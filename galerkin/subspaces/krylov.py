@@ -17,7 +17,8 @@ TOLERANCE = 1e-5  # on ‖L⁻¹v − θv‖/|θ|
 def krylov(L: Matrix, start: Array, size: int) -> Matrix:
     """Return an orthonormal basis of F, LF, L²F and so on. It is narrower than `size` if that space is."""
     rows, dtype = L.rows, np.result_type(L.dtype, start.dtype)
-    require_memory(dtype.itemsize * rows.local_size * size, "The Krylov basis")
+    with rows.together():
+        require_memory(dtype.itemsize * rows.local_size * size * rows.neighbours, "The Krylov basis")
     V, count, expanded = np.empty((size, rows.local_size), dtype), 0, -start.shape[1]
     probe = rows.gaussian(0, 1)[:, 0]
     scale = rows.norms(L.multiply(probe)) / rows.norms(probe)  # what rounding in a product is relative to
@@ -45,7 +46,10 @@ def slow_eigenvectors(solve: Callable[[Array], Array], L: Matrix, size: int, her
     if rows.size <= room + BLOCK:
         inverse = rows.gather(solve(np.eye(rows.local_size, rows.size, rows.start)))
         return DenseMatrix(_leading(inverse, size, hermitian)[0][rows.start : rows.stop], rows)
-    require_memory(L.dtype.itemsize * rows.local_size * 2 * room, "The search for eigenvectors")
+    with rows.together():
+        require_memory(
+            L.dtype.itemsize * rows.local_size * 2 * room * rows.neighbours, "The search for eigenvectors"
+        )
     V = np.empty((room + BLOCK, rows.local_size), L.dtype)  # by rows, so that unused ones take no memory
     H, m = np.zeros((room + BLOCK, room), L.dtype), 0  # L⁻¹V[:m]' = V[:m + BLOCK]'H
     V[:BLOCK] = _extension(V[:0], rows.gaussian(0, BLOCK).T.astype(L.dtype), rows, 1)[0]

@@ -84,6 +84,8 @@ def test_a_target_for_a_singular_projection_another_norm_and_a_large_basis():
     for target in (1, np.inf, np.nan, "2"):
         with pytest.raises(gk.InputError, match="above 1"):
             gk.plan_improvement(K, target=target)
+    with pytest.raises(gk.SingularError, match="better test space"):
+        gk.plan_improvement(N2(8), "aggregation:4", target=2).run()
     with pytest.raises(gk.ConvergenceError, match="too near 1"):
         gk.plan_improvement(K, "aggregation:9", target=1 + 1e-15).run()
 
