@@ -10,6 +10,7 @@ from galerkin.backends import SparseMatrix
 from galerkin.core.operators import as_operator
 from galerkin.core.projection import Projection
 from galerkin.diagnostics.error_norm import as_norm
+from galerkin.diagnostics.pictures import pattern_of
 from galerkin.diagnostics.report import Report, report_on
 from galerkin.errors import InputError
 
@@ -108,7 +109,8 @@ def _report(sources: Sources, basis: Any, test: Any, norm: Any, bounds: bool | N
         columns = None if basis is None else resolve_basis(operator, basis, sources=sources)
         result = operator.owner.report(columns, weights=sources.weights, test=test, seed=seed)
         source = result.basis.source if basis is None else source_of(operator, basis)
-        return replace(result, basis=replace(result.basis, source=source))
+        pattern = pattern_of(operator.iteration or operator.matrix)  # its own operator is matrix-free
+        return replace(result, basis=replace(result.basis, source=source), _pattern=pattern)
     measured = as_norm(norm, sources.rows)
     projection, source = chosen_projection(sources, basis, test)
     return report_on(
