@@ -11,11 +11,11 @@ from galerkin.errors import ConvergenceError, InputError
 
 def check_results(outputs: list[Path | None], inputs: list[Path | None]) -> None:
     """Refuse, before any work, results that cannot be written or would replace an input or each other."""
-    from galerkin.cli.solve import _check_result
+    from galerkin.cli.solve import check_result
 
     wanted = [output for output in outputs if output]
     for output in wanted:
-        _check_result(output, inputs)
+        check_result(output, inputs)
     if len({output.resolve() for output in wanted}) < len(wanted):
         raise InputError("two results would go to the same file: give each its own name.")
 

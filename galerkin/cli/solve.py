@@ -35,7 +35,7 @@ def _projected(
     return solution.x, record, text
 
 
-def _check_result(output: Path, sources: list[Any]) -> None:
+def check_result(output: Path, sources: list[Any]) -> None:
     from galerkin.formats import check_output
 
     check_output(output)
@@ -122,7 +122,7 @@ def solve(
     files = {"weights": weights, "snapshots": snapshots, "samples": samples}
     if not project_on and (stray := [name for name, given in {"test": test, **files}.items() if given]):
         raise InputError(f"--{stray[0]} is for a projected solve: give --project-on as well.")
-    ranks.once(lambda: _check_result(output, [matrix, rhs, coordinates, project_on, test, *files.values()]))
+    ranks.once(lambda: check_result(output, [matrix, rhs, coordinates, project_on, test, *files.values()]))
     with showing_progress():
         if rhs:
             K = ranks.read_matrix(matrix, variable=variable)

@@ -66,8 +66,8 @@ def _look_inside(name: str, variable: str | None, vectors: bool) -> Located | No
             arrays, variables = petsc.petsc_arrays(stream), petsc.read_petsc(stream)
         else:
             return None
-        chosen = (reading._vectors_name if vectors else reading._matrix_name)(variables, variable)
-        shape, rhs = arrays[chosen].shape, reading._rhs_name(variables, chosen)
+        chosen = (reading.vectors_name if vectors else reading.matrix_name)(variables, variable)
+        shape, rhs = arrays[chosen].shape, reading.rhs_name(variables, chosen)
         return Located(arrays[chosen], arrays.get(rhs or "")) if len(shape) in (1, 2) and all(shape) else None
 
 

@@ -36,7 +36,7 @@ def read_matrix(path: PathLike, *, variable: str | None = None) -> Matrix:
     """
     with opened(path) as stream:
         variables = _contents(stream, file_name(path))[1]
-        return _as_matrix(variables[_matrix_name(variables, variable)])
+        return _as_matrix(variables[matrix_name(variables, variable)])
 
 
 def read_vectors(path: PathLike, *, variable: str | None = None) -> Array:
@@ -46,15 +46,15 @@ def read_vectors(path: PathLike, *, variable: str | None = None) -> Array:
     """
     with opened(path) as stream:
         kind, variables = _contents(stream, file_name(path))
-        return _as_vectors(variables[_vectors_name(variables, variable)], kind)
+        return _as_vectors(variables[vectors_name(variables, variable)], kind)
 
 
 def read_system(path: PathLike, *, variable: str | None = None) -> tuple[Matrix, Array | None]:
     """Return the matrix in a file, and the right-hand side stored with it or None."""
     with opened(path) as stream:
         kind, variables = _contents(stream, file_name(path))
-        name = _matrix_name(variables, variable)
-        matrix, rhs = _as_matrix(variables[name]), _rhs_name(variables, name)
+        name = matrix_name(variables, variable)
+        matrix, rhs = _as_matrix(variables[name]), rhs_name(variables, name)
         if rhs is None:
             return matrix, None
         vectors = _as_vectors(variables[rhs], kind)
@@ -71,9 +71,9 @@ def read_stored(path: PathLike, *, variable: str | None = None) -> tuple[Matrix,
     """Return the matrix, in one dimension if it is a dense vector, and the name of its right-hand side."""
     with opened(path) as stream:
         kind, variables = _contents(stream, file_name(path))
-        name = _matrix_name(variables, variable)
+        name = matrix_name(variables, variable)
         stored = Variable.of(variables[name].load())
-        return _as_matrix(stored) if stored.sparse else _as_vectors(stored, kind), _rhs_name(variables, name)
+        return _as_matrix(stored) if stored.sparse else _as_vectors(stored, kind), rhs_name(variables, name)
 
 
 def _contents(stream: BinaryIO, name: str, *, in_archive: bool = False) -> tuple[str, Variables]:
@@ -129,7 +129,7 @@ def _archive(stream: BinaryIO) -> Variables:
         def load() -> Matrix:
             with naming(name):
                 variables = _contents(content(), name, in_archive=True)[1]
-                return variables[_matrix_name(variables, None)].load()
+                return variables[matrix_name(variables, None)].load()
 
         return Variable((), False, load)
 
@@ -174,7 +174,7 @@ def _undecided(variables: Variables) -> InputError:
     return InputError(f"it holds {_choices(variables)}. Name one, with variable= or --variable.")
 
 
-def _matrix_name(variables: Variables, variable: str | None) -> str:
+def matrix_name(variables: Variables, variable: str | None) -> str:
     """Pick the only array; or else the only one that is not a scalar, not a vector, square or sparse."""
     variables = _named(variables, variable)
     if MATRIX in variables:
@@ -189,7 +189,7 @@ def _matrix_name(variables: Variables, variable: str | None) -> str:
     raise _undecided(variables)
 
 
-def _rhs_name(variables: Variables, matrix: str) -> str | None:
+def rhs_name(variables: Variables, matrix: str) -> str | None:
     """Return the name of the one right-hand side that stands beside a matrix and has its length."""
     if variables.get(MATRIX) is variables[matrix] and RHS in variables:
         return RHS
@@ -205,7 +205,7 @@ def _rhs_name(variables: Variables, matrix: str) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
-def _vectors_name(variables: Variables, variable: str | None) -> str:
+def vectors_name(variables: Variables, variable: str | None) -> str:
     variables = _named(variables, variable)
     if RHS in variables:
         return RHS

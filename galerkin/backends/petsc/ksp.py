@@ -87,9 +87,8 @@ def _operator(matrix: Any, block_size: int, modes: Array | None) -> Any:
     if isinstance(matrix, DistributedCsr):
         mat = matrix.to_mat(block_size)
     else:
-        mat = PETSc.Mat().createAIJ(
-            matrix.shape, block_size, csr=csr_arrays(matrix.csr), comm=PETSc.COMM_SELF
-        )
+        arrays: Any = csr_arrays(matrix.csr)
+        mat = PETSc.Mat().createAIJ(matrix.shape, block_size, csr=arrays, comm=PETSc.COMM_SELF)
     if modes is not None:
         values, turn = np.linalg.eigh(matrix.rows.inner(modes, modes))
         kept = values > 1e-12 * values[-1]
@@ -109,7 +108,8 @@ class Ksp:
         self, matrix: Any, krylov: str, kind: str, block_size: int, modes: Array | None, symmetric: bool
     ) -> None:
         self.rows, self.symmetric, self.failure = matrix.rows, symmetric, ""
-        self.ksp = ksp = PETSc.KSP().create(self.rows.comm)
+        ksp: Any = PETSc.KSP().create(self.rows.comm)
+        self.ksp = ksp
         ksp.setOptionsPrefix(OPTIONS)
         options = _KRYLOV[krylov] if not is_set("ksp_type") else {}
         with (
