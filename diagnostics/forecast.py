@@ -154,12 +154,15 @@ def _costs(trial: Trial, solution: Solution, columns: int, rtol: float, start: f
     }
 
 
-def _accuracy(trial: Trial, solution: Solution, rtol: float) -> dict[str, Any]:
+def _accuracy(trial: Trial, solution: Solution, rtol: float, direct: bool) -> dict[str, Any]:
     condition, scaled = condition_numbers(trial, solution.x) or (None, None)
     digits, tau = _digits(float(solution.relative_error_estimate[0])), max(rtol, 1e-15)
     # A factorisation's residual is at rounding level, and no accepted column's error exceeds √τ.
-    residual = ROUNDING if trial.method and trial.method.direct else tau
-    worst = min(residual * min(condition or math.inf, scaled or math.inf), math.sqrt(tau))
+    worst = min(
+        (ROUNDING if direct else tau) * min(condition or math.inf, scaled or math.inf), math.sqrt(tau)
+    )
+    if direct:  # the trial may have iterated in its place
+        digits = max(digits, _digits(worst))
     return {
         "condition": condition,
         "scaled_condition": scaled,
@@ -185,13 +188,14 @@ def _forecast(operator: Operator, columns: int, rtol: float, settings: Settings)
             abandoned=tuple(trial.attempts),
             **asked,
         )
+    costs = _costs(trial, solution, columns, rtol, start)
     null_space = trial.null.right.shape[1] if trial.null else 0
     return Forecast(
         structure=structure_of(system, definite=_is_definite(trial, solution), null_space=null_space),
         singular=null_space > 0,
         **asked,
-        **_costs(trial, solution, columns, rtol, start),
-        **_accuracy(trial, solution, rtol),
+        **costs,
+        **_accuracy(trial, solution, rtol, costs["method"].startswith("direct")),
     )
 
 

@@ -34,11 +34,19 @@ class Block:
     Arrays have one entry for each column of the padded block. `count` of those are the caller's.
     """
 
-    def __init__(self, probes: Probes, f: Array, *, ride: bool) -> None:
+    def __init__(self, probes: Probes, f: Array, *, ride: bool, spent: "Block | None" = None) -> None:
+        """A `spent` block gives up its arrays, since fresh pages cost more than filling them does."""
         self.probes, self.system, self.count = probes, probes.system, f.shape[1]
         used = self.count + COUNT * ride
         width = width_for(used) if self.system.compiled and used <= WIDEST else used
-        self.f, self.x, self.r = (new_block(len(f), width, f.dtype) for _ in range(3))
+        self.f: Array
+        self.x: Array
+        self.r: Array
+        if spent and spent.f.shape == f.shape == (len(f), width) and spent.f.dtype == f.dtype:
+            self.f, self.x, self.r = spent.f, spent.x, spent.r
+            copy_into(self.x, np.broadcast_to(np.zeros(width), f.shape))
+        else:
+            self.f, self.x, self.r = (new_block(len(f), width, f.dtype) for _ in range(3))
         copy_into(self.f[:, : self.count], f)
         self.riders = slice(self.count, used) if ride else None
         if ride:

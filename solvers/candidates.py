@@ -114,7 +114,7 @@ class Traits:
             ("aggregation", scalar * (15 if symmetric else 80), "it looks like diffusion on a mesh"),
             (
                 "classical",
-                scalar * (10 if symmetric else 15),
+                scalar * (11 if symmetric else 15),
                 "it looks like diffusion or transport on a mesh",
             ),
             ("blocks", mesh * (50 if coupled else NEVER), "it has several unknowns at each node"),

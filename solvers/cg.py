@@ -7,6 +7,8 @@ from galerkin.kernels.threads import over_rows
 from galerkin.solvers.krylov import Iteration, Krylov, ratio
 from galerkin.solvers.method import Abandoned
 
+_KEPT = 3  # directions that are added to x together, which saves most of the passes over it
+
 
 class ConjugateGradients(Krylov):
     """The direction p is in the preconditioner's precision. That costs no accuracy, as Kp, x and r are double.
@@ -15,18 +17,29 @@ class ConjugateGradients(Krylov):
     """
 
     def iterate(self, it: Iteration) -> None:
-        M = it.M
-        b, p, q = it.space("b", M.dtype), it.space("p", M.dtype), it.space("q", np.float64)
+        M, n = it.M, len(it.x)
+        b, q, kept = it.space("b", M.dtype), it.space("q", np.float64), it.space("p", M.dtype, _KEPT)
         unit, previous, signs = it.unit(), np.full(len(it.W), np.inf), None
         over_rows(krylov.rescale, it.bounds, M.left, unit, it.r, b, it.W)
-        while it.active.any():
-            z = M.apply(b)
-            rho = ratio(it.sums(krylov.dots, 1, b, z)[0], unit[0], it.active)[0]
-            over_rows(krylov.turn, it.bounds, M.right, z, ratio(rho, previous, it.active), p, it.W)
-            energy = it.system.negated_product(p, q, it.active)
-            signs = np.sign([rho, energy]) if signs is None else signs
-            if not (signs * [rho, energy] > 0)[:, it.active].all():
-                raise Abandoned("the matrix or its preconditioner is not definite")
-            previous, unit = rho, it.unit()
-            it.advance(ratio(rho, energy, it.active), p, q, unit, b)
-            it.active = it.watch.step(it.active, it.shortfall())
+        p, steps = b, []
+        try:
+            while it.active.any():
+                z = M.apply(b)
+                overlap = it.sums(krylov.dots, 1, b, z)[0] if M.overlap is None else M.overlap
+                rho = ratio(overlap, unit[0], it.active)[0]
+                last, p = p, kept[len(steps) * n : (len(steps) + 1) * n]
+                over_rows(krylov.turn, it.bounds, M.right, z, ratio(rho, previous, it.active), last, p, it.W)
+                energy = it.system.negated_product(p, q, it.active)
+                signs = np.sign([rho, energy]) if signs is None else signs
+                if not (signs * [rho, energy] > 0)[:, it.active].all():
+                    raise Abandoned("the matrix or its preconditioner is not definite")
+                previous, unit = rho, it.unit()
+                steps.append(ratio(rho, energy, it.active))
+                it.advance(steps[-1], q, unit, b)
+                if len(steps) == _KEPT:
+                    it.move(kept, np.vstack(steps))
+                    steps.clear()
+                it.active = it.watch.step(it.active, it.shortfall())
+        finally:
+            if steps:
+                it.move(kept, np.vstack(steps))

@@ -26,7 +26,7 @@ from galerkin.solvers.transforms import FixedUnknowns, MatchedRows, Transform, T
 
 # For each preconditioner and each entry of K: nanoseconds of set-up, and entries passed over in an iteration.
 _EFFORT = {
-    "aggregation": (60, 4.5), "classical": (150, 6.5), "blocks": (300, 5), "air": (900, 8), "saddle": (130, 6),
+    "aggregation": (60, 4.5), "classical": (150, 8), "blocks": (300, 5), "air": (900, 8), "saddle": (130, 6),
     "jacobi": (2, 1), "none": (2, 1), "gauss-seidel": (8, 2.5), "ilu": (6000, 60), "given": (0, 5),
     "hypre": (150, 6), "gamg": (250, 5), "block-jacobi": (30, 2.5), "schur": (200, 8), "options": (0, 5),
 }  # fmt: skip

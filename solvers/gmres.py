@@ -62,7 +62,8 @@ class FlexibleGmres(Krylov):
             small = _LeastSquares(lengths[0], length)
             for j in range(length):
                 z, v = Z[j * n : (j + 1) * n], V[(j + 1) * n : (j + 2) * n]
-                over_rows(krylov.turn, it.bounds, M.right, M.apply(V[j * n : (j + 1) * n]), nothing, z, it.W)
+                b = V[j * n : (j + 1) * n]
+                over_rows(krylov.turn, it.bounds, M.right, M.apply(b), nothing, b, z, it.W)
                 it.system.negated_product(z, q, going)
                 over_rows(
                     krylov.rescale,
@@ -84,7 +85,8 @@ class FlexibleGmres(Krylov):
             it.sums(krylov.combine, 1, Z, n, np.ascontiguousarray(y / lengths[: len(y)]), d)
             it.system.negated_product(d, q, it.active)
             step, unit = ratio(np.ones(len(going)), unit[0], it.active), it.unit()
-            it.advance(step, d, q, unit, V[:n])
+            it.move(d, step)
+            it.advance(step, q, unit, V[:n])
             it.active = it.active & it.watch.unmet(it.shortfall())
 
     @staticmethod

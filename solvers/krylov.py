@@ -55,10 +55,16 @@ class Iteration:
             sum_over_rows(kernel, self.bounds, (count, len(self.W)), *arguments, self.W)
         )
 
-    def advance(self, step: Array, p: Array, q: Array, unit: Array, b: Array) -> None:
-        """x += step·p and r += step·q; then write left·unit·r into b."""
-        arguments = step, p, q, self.x, self.r, self.system.row_scale, self.M.left, unit, b
+    def advance(self, step: Array, q: Array, unit: Array, b: Array) -> None:
+        """r += step·q; then write left·unit·r into b."""
+        arguments = step, q, self.r, self.system.row_scale, self.M.left, unit, b
         self.plain, self.scaled = np.sqrt(self.sums(krylov.advance, 2, *arguments))
+
+    def move(self, directions: Array, steps: Array) -> None:
+        """Add so much of each of the stacked blocks to x."""
+        sum_over_rows(
+            krylov.combine, self.bounds, (1, len(self.W)), directions, len(self.x), steps, self.x, self.W
+        )
 
 
 class Krylov(Method):

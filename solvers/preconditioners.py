@@ -21,6 +21,7 @@ class Preconditioner(ABC):
     left: Array
     right: Array
     dtype: Any = np.float64
+    overlap: Array | None = None  # b'z for each column of the last `apply`, where that comes for free
     work = 0.0  # matrix entries that one application passes over
 
     @abstractmethod

@@ -50,6 +50,7 @@ class Run:
         self.residual, self.estimate, self.inconsistency = np.zeros((3, count))
         self.iterations, self.verdicts = np.zeros((2, count), int)  # a verdict is a place in _ACCEPTED_BY
         self.method, self.done = "none", 0
+        self._spent: Block | None = None
 
     def solution(self, plan: Callable[["Run"], None] | None = None) -> Solution:
         """Solve every column, by a `plan` that calls `solve` if there is one. Raise if any is not solved."""
@@ -143,7 +144,7 @@ class Run:
             copy_into(self.X[:, columns], x)
         else:
             self.X[:, columns] = x
-        given = block.given.plain[:count]
+        given, self._spent = block.given.plain[:count], block
         self.residual[columns] = np.hypot(
             block.now.plain[:count] / (given + (given == 0)), self.inconsistency[columns]
         )
@@ -158,7 +159,7 @@ class Run:
             self.tolerances,
         )
         count, ride = f.shape[1], probes.wanted and self.engine.method is not None
-        block, exponents = Block(probes, f, ride=ride), np.zeros(count, np.intc)
+        block, exponents = Block(probes, f, ride=ride, spent=self._spent), np.zeros(count, np.intc)
         sizes = block.given.plain[:count]
         if (
             not 1e-60 < sizes.min() <= sizes.max() < 1e60

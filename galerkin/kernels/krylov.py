@@ -8,7 +8,7 @@ import numpy as np
 
 from galerkin.kernels.compiler import Array, Rows, kernel
 from galerkin.kernels.lanes import Width, load, store, wide, zeros
-from galerkin.kernels.sweeps import AHEAD, less_row
+from galerkin.kernels.sweeps import AHEAD, less_row, overwrite
 
 # Added to b, so that what a sweep spreads from a point source never decays into slow subnormal numbers.
 _FLOOR = 1e-18
@@ -20,7 +20,7 @@ def negated_product(start: int, stop: int, sums: Array, K: Rows, p: Array, q: Ar
     energy = zeros(sums, W)
     for i in range(start, stop):
         row = less_row(zeros(sums, W), K, i, p, W, AHEAD * (len(W) > 1))
-        store(q, i, row)
+        overwrite(q, i, row)
         energy -= row * load(p, i, W)
     store(sums, 0, energy)
 
@@ -31,9 +31,7 @@ def advance(
     stop: int,
     sums: Array,
     step: Array,
-    p: Array,
     q: Array,
-    x: Array,
     r: Array,
     row_scale: Array,
     left: Array,
@@ -41,14 +39,13 @@ def advance(
     b: Array,
     W: Width,
 ) -> None:
-    """x += step·p and r += step·q; then b, and the squares of ‖r‖ and ‖Dr‖."""
+    """r += step·q; then b, and the squares of ‖r‖ and ‖Dr‖."""
     alpha, factor = load(step, 0, W), load(unit, 0, W)
     plain, scaled = zeros(sums, W), zeros(sums, W)
     for i in range(start, stop):
-        store(x, i, load(x, i, W) + alpha * load(p, i, W))
         residual = load(r, i, W) + alpha * load(q, i, W)
         store(r, i, residual)
-        store(b, i, left[np.uint64(i)] * factor * residual + _FLOOR)
+        overwrite(b, i, left[np.uint64(i)] * factor * residual + _FLOOR)
         plain += residual * residual
         residual = row_scale[np.uint64(i)] * residual
         scaled += residual * residual
@@ -74,11 +71,11 @@ def dots(start: int, stop: int, sums: Array, u: Array, v: Array, W: Width) -> No
 
 
 @kernel
-def turn(start: int, stop: int, right: Array, z: Array, beta: Array, p: Array, W: Width) -> None:
-    """p = right·z + beta·p."""
+def turn(start: int, stop: int, right: Array, z: Array, beta: Array, p: Array, out: Array, W: Width) -> None:
+    """out = right·z + beta·p."""
     factor = load(beta, 0, W)
     for i in range(start, stop):
-        store(p, i, right[np.uint64(i)] * load(z, i, W) + factor * load(p, i, W))
+        overwrite(out, i, right[np.uint64(i)] * load(z, i, W) + factor * load(p, i, W))
 
 
 @kernel

@@ -62,18 +62,29 @@ def load(typing: Any, block: Any, row: Any, width: Any) -> Any:
     return (lanes(block, row, width), generate) if block.layout == "C" else None
 
 
-@intrinsic
-def store(typing: Any, block: Any, row: Any, value: Any) -> Any:
-    """store(block, i, v): write row i, rounding to the block's precision."""
+def _writer(block: Any, row: Any, value: Any, past_cache: bool) -> Any:
     lanes = Lanes(block.dtype, value.width)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments, lanes)
-        builder.store(
-            _convert(context, builder, arguments[2], value, lanes), address, block.dtype.bitwidth // 8
-        )
+        rounded = _convert(context, builder, arguments[2], value, lanes)
+        written = builder.store(rounded, address, 64 if past_cache else block.dtype.bitwidth // 8)
+        if past_cache:
+            written.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
 
     return (types.none(block, row, value), generate) if block.layout == "C" and block.mutable else None
+
+
+@intrinsic
+def store(typing: Any, block: Any, row: Any, value: Any) -> Any:
+    """store(block, i, v): write row i, rounding to the block's precision."""
+    return _writer(block, row, value, False)
+
+
+@intrinsic
+def stream(typing: Any, block: Any, row: Any, value: Any) -> Any:
+    """stream(block, i, v): `store`, without first reading a row of whole cache lines. The block must be aligned."""
+    return _writer(block, row, value, value.width * block.dtype.bitwidth % 512 == 0)
 
 
 @intrinsic

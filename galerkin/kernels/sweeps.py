@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from galerkin.kernels.compiler import Array, Rows, inline, kernel
-from galerkin.kernels.lanes import Width, load, prefetch, store, zeros
+from galerkin.kernels.lanes import Width, load, prefetch, store, stream, wide, zeros
 
 AHEAD = 48  # entries to fetch ahead by. On a graph with no locality, that doubles a block's speed.
 
@@ -27,6 +27,15 @@ def less_row(total: Any, A: Rows, i: int, x: Array, W: Width, ahead: int = 0) ->
     return total
 
 
+@inline
+def overwrite(block: Array, i: int, value: Any) -> None:
+    """Write a row of a block from `new_block`, past the cache if the block could not stay there anyway."""
+    if len(block) > 200_000:
+        stream(block, i, value)
+    else:
+        store(block, i, value)
+
+
 @kernel
 def subtract_product(start: int, stop: int, A: Rows, x: Array, b: Array, out: Array, W: Width) -> None:
     """out = b − Ax. With A = lower and out = x, this is the forward sweep from zero."""
@@ -39,18 +48,23 @@ def negate_product(start: int, stop: int, A: Rows, x: Array, scattered: bool, ou
     """out = −Ax. `scattered` says that neighbouring rows read x in quite different places."""
     if len(W) > 4 or (scattered and len(W) > 1):
         for i in range(start, stop):
-            store(out, i, less_row(zeros(x, W), A, i, x, W, AHEAD))
+            overwrite(out, i, less_row(zeros(x, W), A, i, x, W, AHEAD))
     else:
         for i in range(start, stop):
             store(out, i, less_row(zeros(x, W), A, i, x, W))
 
 
 @kernel
-def sweep_backwards(start: int, stop: int, lower: Rows, rest: Rows, b: Array, z: Array, W: Width) -> None:
-    """One Gauss-Seidel sweep on z. The rows just updated come last in each sum, to shorten the wait for them."""
-    ahead = -AHEAD * (len(W) > 4)
+def sweep_backwards(
+    start: int, stop: int, sums: Array, lower: Rows, rest: Rows, b: Array, z: Array, W: Width
+) -> None:
+    """One Gauss-Seidel sweep on z, and b'z. The rows just updated come last in each sum, to shorten the wait."""
+    ahead, total = -AHEAD * (len(W) > 4), zeros(sums, W)
     for i in range(stop - 1, start - 1, -1):
-        store(z, i, less_row(less_row(load(b, i, W), lower, i, z, W, ahead), rest, i, z, W, ahead))
+        row = less_row(less_row(load(b, i, W), lower, i, z, W, ahead), rest, i, z, W, ahead)
+        store(z, i, row)
+        total += wide(row) * load(b, i, W)
+    store(sums, 0, total)
 
 
 @kernel

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,21 @@ class Bench:
             for part in ("data", "indices", "indptr"):
                 np.save(folder / part, getattr(matrix, part))
         return folder
+
+    def _results(self, suite: str) -> Path:
+        return self.folder / f"{suite}-{self.scale:g}-{self.cores}-{'-'.join(self.only)}.json"
+
+    def keep(self, suite: str, rows: list[Row]) -> None:
+        """Save a suite's results, so that a page can be made from several runs."""
+        self._results(suite).write_text(json.dumps([asdict(row) for row in rows]))
+
+    def kept(self, suite: str) -> list[Row]:
+        """Return what `keep` saved with these settings."""
+        rows = json.loads(path.read_text()) if (path := self._results(suite)).exists() else []
+        return [
+            Row(row["work"], Run(**row["ours"]), [Run(**run) for run in row["peers"]], row["target"])
+            for row in rows
+        ]
 
     def measure(
         self,

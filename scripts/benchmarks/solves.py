@@ -31,11 +31,13 @@ FAMILIES: dict[str, tuple[float, tuple[float, float], list[str]]] = {
 
 
 def ours(folder: str, columns: int) -> dict[str, Any]:
-    """Time `gk.solve`. The first call also loads the kernels, so the least of two calls or more is taken."""
+    """Time `gk.solve`. A first call loads the kernels, and shows the memory that one column takes."""
     K = load_rows(folder)
     F = peers.right_hand_sides(K.shape[0], columns)
     gk.solve(K, F[:, :1])
     megabytes = peak_megabytes()
+    if columns > 1:
+        gk.solve(K, F[:, :16], rtol=0.1)
     seconds, solution = fastest(lambda: gk.solve(K, F))
     megabytes = megabytes if columns == 1 else peak_megabytes()
     note = f"{solution.method}, {solution.iterations.max()} iterations".removesuffix(", 0 iterations")

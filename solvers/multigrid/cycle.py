@@ -13,7 +13,7 @@ from galerkin.errors import SingularError
 from galerkin.kernels import sweeps
 from galerkin.kernels.blocks import new_block, tag
 from galerkin.kernels.compiler import Rows, frozen, rows_of
-from galerkin.kernels.threads import over_rows, split_rows
+from galerkin.kernels.threads import over_rows, split_rows, sum_over_rows
 from galerkin.solvers.method import Abandoned
 from galerkin.solvers.multigrid.hierarchy import COARSEST, Level, level_of
 from galerkin.solvers.preconditioners import Preconditioner, precision_for
@@ -57,9 +57,12 @@ class _Smoother:
         self.freeze(z)
         over_rows(sweeps.negate_product, self.bounds, self.rest, z, False, out, tag(z))
 
-    def finish(self, b: Array, z: Array) -> None:
+    def finish(self, b: Array, z: Array) -> Array:
+        """Sweep backwards, and return b'z."""
         self.freeze(z)
-        over_rows(sweeps.sweep_backwards, self.bounds, self.lower, self.rest, b, z, tag(b))
+        return sum_over_rows(
+            sweeps.sweep_backwards, self.bounds, (1, b.shape[1]), self.lower, self.rest, b, z, tag(b)
+        )[0]
 
 
 class _Transfer:
@@ -146,7 +149,7 @@ class Cycle(Preconditioner):
             smoother.residual(z, residual)
             restrict.negate(residual, coarse)
             prolong.subtract(self._descend(depth + 1, coarse), z)
-        smoother.finish(b, z)
+        self.overlap = smoother.finish(b, z)  # the finest level finishes last
         return z
 
     def adjoint(self) -> "Cycle":
