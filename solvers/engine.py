@@ -82,6 +82,12 @@ class Engine:
         self.failure: Exception | None = None
         self._probes: dict[bool, Probes] = {}
 
+    def revive(self) -> None:
+        """If every method gave up on an earlier call, start afresh: other columns or tolerances may be easier."""
+        if self.method is None and self.failure is not None:
+            self.attempts.clear()
+            self._begin(self.null)
+
     def probes(self, adjoint: bool) -> Probes:
         """Return the probes of K, or of K'."""
         system = self.system.adjoint if adjoint else self.system

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from scipy.linalg import qr
 
 from galerkin.backends import Array
-from galerkin.kernels.blocks import WIDEST, new_block
+from galerkin.kernels.blocks import WIDEST, by_panels, new_block
 from galerkin.kernels.threads import over_rows, split_evenly
 from galerkin.resources import available_memory, blas_threads
 from galerkin.solvers.run import Run
@@ -48,11 +48,16 @@ class Recycler:
 
     def rebase(self, system: System) -> None:
         """Keep the subspace for a new matrix."""
-        for first in range(0, self.images.shape[1], WIDEST):
-            X = self.solutions[first : min(first + WIDEST, self.images.shape[1])].T
-            images = self._sketched(system.multiply(np.ascontiguousarray(X))) / system.scale
-            self.images = self.images.astype(np.result_type(self.images, images), copy=False)
-            self.images[:, first : first + WIDEST] = images
+        count, every = self.images.shape[1], np.ones(1, bool)
+        dtype = np.result_type(self.solutions, system.dtype)
+        image, self.images = new_block(self.solutions.shape[1], 1, dtype), np.empty((_BUCKETS, count), dtype)
+        for place in range(count):
+            x = self.solutions[place, :, None]
+            if system.compiled and dtype.kind == "f":
+                system.negated_product(x, image, every)
+            else:
+                image[:] = -system.multiply(x)
+            self.images[:, place] = self._sketched(image)[:, 0] / -system.scale
         self.accuracy[:] = 1e-13 * np.abs(self.images).max(axis=0, initial=0)
 
     def _remember(self, run: Run, columns: Array, images: Array, sizes: Array) -> None:
@@ -74,12 +79,10 @@ class Recycler:
             np.maximum(run.residual[columns], 1e-15),
         )
 
-        def transpose(start: int, stop: int) -> None:
-            for first in range(start, stop, 4096):
-                rows = slice(first, min(first + 4096, stop))
-                self.solutions[places, rows] = (run.X[rows, columns] / sizes[columns]).T
+        def transpose(rows: slice) -> None:
+            self.solutions[places, rows] = (run.X[rows, columns] / sizes[columns]).T
 
-        over_rows(transpose, split_evenly(len(run.X), len(run.X) * len(columns)))
+        by_panels(len(run.X), len(run.X) * len(columns), transpose)
 
     def _fit(self, images: Array) -> tuple[Array, Array]:
         """Return the coefficients and what they leave. A ridge keeps them from amplifying the images' errors."""
@@ -90,9 +93,14 @@ class Recycler:
         c = np.linalg.lstsq(stacked, np.pad(images, ((0, count), (0, 0))), rcond=1e-15)[0]
         return c, images - self.images @ c
 
-    def _combine(self, c: Array, dtype: Any) -> Array:
+    def _combine(self, c: Array, dtype: Any, space: dict[Any, Array]) -> Array:
+        """Return the solutions combined by c, in an array from `space` that the next block will use again."""
         basis = self.solutions[: len(c)]
-        guess = new_block(basis.shape[1], c.shape[1], np.result_type(basis, c))
+        kind = c.shape[1], np.result_type(basis, c)
+        if kind not in space:
+            space.clear()
+            space[kind] = new_block(basis.shape[1], *kind)
+        guess = space[kind]
         bounds = split_evenly(len(guess), guess.size * len(c))
         over_rows(lambda start, stop: np.matmul(basis[:, start:stop].T, c, out=guess[start:stop]), bounds)
         return guess if np.dtype(dtype).kind == "c" else guess.real
@@ -106,14 +114,17 @@ class Recycler:
         sizes = np.where(usable, sizes, 1)
         images, everything = np.where(usable, images, 0) / sizes, np.arange(len(sizes))
 
+        space: dict[Any, Array] = {}
+
         def guess(columns: Any) -> Array | None:
             with blas_threads(1):
                 c, left = self._fit(images[:, columns])
                 helps = usable[columns] & (np.linalg.norm(left, axis=0) < 0.3)
-                return self._combine(c * helps * sizes[columns], run.X.dtype) if helps.any() else None
+                return self._combine(c * helps * sizes[columns], run.X.dtype, space) if helps.any() else None
 
         for first in range(0, len(everything), _WINDOW):
-            pending, added = everything[first : first + _WINDOW], 0
+            window = everything[first : first + _WINDOW]
+            pending, added = window, 0
             while len(pending) > 1 and added < self.capacity:
                 with blas_threads(1):
                     pivots, rank = self._independent(
@@ -125,7 +136,13 @@ class Recycler:
                 run.solve(chosen, guess, tighten=_TIGHTEN, expected=rank)
                 self._remember(run, chosen[usable[chosen]], images, sizes)
                 pending, added = np.setdiff1d(pending, chosen), added + len(chosen)
-            run.solve(pending, guess, expected=1 if added else len(everything) - first)
+            # Adjacent columns move far faster than scattered ones, so a few are worth passing through twice.
+            again = (
+                0 < added < min(self.capacity, len(window) / 4)
+                and run.verdicts[window].astype(bool).sum() == added
+            )
+            run.done -= added * again
+            run.solve(window if again else pending, guess, expected=1 if added else len(everything) - first)
             if self.lasting and run.engine.method and not run.engine.method.direct:
                 self._remember(run, pending[usable[pending]][-WIDEST:], images, sizes)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from galerkin.backends import Array
 from galerkin.errors import InputError
-from galerkin.kernels.blocks import WIDEST, copy_into, width_for
+from galerkin.kernels.blocks import WIDEST, put_columns, take_columns, width_for
 from galerkin.progress import announce
 from galerkin.solvers import failures
 from galerkin.solvers.acceptance import Block
@@ -140,21 +140,19 @@ class Run:
             peaks = layout.peaks(x)
             if (~((peaks >= np.finfo(float).tiny) & np.isfinite(peaks)) & (block.now.size[:count] > 0)).any():
                 raise InputError("the solution lies outside the range of float64. Rescale the matrix or f.")
-        if isinstance(columns, slice):
-            copy_into(self.X[:, columns], x)
-        else:
-            self.X[:, columns] = x
+        put_columns(self.X, columns, x)
         given, self._spent = block.given.plain[:count], block
         self.residual[columns] = np.hypot(
             block.now.plain[:count] / (given + (given == 0)), self.inconsistency[columns]
         )
-        self.estimate[columns], self.iterations[columns] = block.estimate[:count], block.iterations[:count]
+        self.estimate[columns] = block.estimate[:count]
+        self.iterations[columns] += block.iterations[:count]
         self.verdicts[columns] = (block.accepted * (1 + block.refined))[:count]
 
     def _prepare(self, probes: Probes, columns: Any, tighten: float) -> tuple[Block, Array]:
         """Return the columns' block, brought near 1 and into the matrix's range, and its powers of two."""
         f, layout, options = (
-            self.F[:, columns].astype(self.X.dtype, copy=False),
+            take_columns(self.F, columns).astype(self.X.dtype, copy=False),
             probes.system.rows,
             self.tolerances,
         )

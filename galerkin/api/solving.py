@@ -141,6 +141,7 @@ class Solver:
             f = self._layout.take(F, "the right-hand side")
             if self._operator.owner and not adjoint:
                 f = self._operator.owner.right_hand_side(f)
+            self._engine.revive()
             columns = f if f.ndim == 2 else f[:, None]
             run = Run(self._engine, columns, tolerances, adjoint=adjoint, precision=_precision(F))
             plan = self._recycling(run) if recycle and x0 is None else None

@@ -204,16 +204,10 @@ class Desk:
         return solution.x, solution.to_dict()
 
     def _with_solver(self, job: Job, call: Any) -> Any:
-        """Call the shared solver. One that has given up is dropped, so that no job inherits its failure."""
-        solver, self._solver = self._solver or Solver(self.K), None
+        """Call the solver that the jobs on this matrix share."""
+        solver = self._solver = self._solver or Solver(self.K)
         solver.expect(self._sharing[job.matrix] or 1)
-        try:
-            result = call(solver, rtol=job.rtol, atol=job.atol, maxiter=job.maxiter)
-        except InputError:
-            self._solver = solver
-            raise
-        self._solver = solver
-        return result
+        return call(solver, rtol=job.rtol, atol=job.atol, maxiter=job.maxiter)
 
     def _projected_facts(self, residual: Any) -> Facts:
         return {

@@ -11,6 +11,8 @@ from galerkin.cli.output import print_json, showing_progress
 from galerkin.cli.ranks import collective, current_ranks, read_basis
 from galerkin.errors import ConvergenceError, InputError
 
+_STREAMED_SHARE = 1 / 8  # of the free memory
+
 
 def _projected(
     K: Any, F: Any, basis: str, test: str, options: dict[str, Any]
@@ -33,6 +35,15 @@ def _projected(
         "  This is not the solution of the full system. `galerkin report` bounds what projecting loses."
     )
     return solution.x, record, text
+
+
+def _is_too_large(rhs: Path | None, output: Path) -> bool:
+    """Say whether these are .npy files that had better be streamed than held."""
+    from galerkin.resources import available_memory
+
+    if not (rhs and rhs.suffix.lower() == output.suffix.lower() == ".npy" and os.path.isfile(rhs)):
+        return False
+    return os.path.getsize(rhs) > _STREAMED_SHARE * available_memory()
 
 
 def check_result(output: Path, sources: list[Any]) -> None:
@@ -123,35 +134,31 @@ def solve(
     if not project_on and (stray := [name for name, given in {"test": test, **files}.items() if given]):
         raise InputError(f"--{stray[0]} is for a projected solve: give --project-on as well.")
     ranks.once(lambda: check_result(output, [matrix, rhs, coordinates, project_on, test, *files.values()]))
+    streamed = ranks.size == 1 and not project_on and _is_too_large(rhs, output)
     with showing_progress():
         if rhs:
             K = ranks.read_matrix(matrix, variable=variable)
-            F = ranks.read_vectors(rhs, K)
+            F = rhs if streamed else ranks.read_vectors(rhs, K)
         else:
             K, F = ranks.read_system(matrix, variable=variable)
         if F is None:
             raise InputError(f"{matrix} holds no right-hand side: name a file of them after the matrix.")
         K = FixedPoint(K) if fixed_point else K
-        nodes = coordinates and ranks.read_coordinates(coordinates, K)
+        options: dict[str, Any] = {"coordinates": coordinates and ranks.read_coordinates(coordinates, K)}
         if project_on:
-            options = {name: ranks.read_vectors(path, K) for name, path in files.items() if path}
-            x, record, text = _projected(
-                K, F, project_on, test or "galerkin", options | {"coordinates": nodes}
-            )
+            options |= {name: ranks.read_vectors(path, K) for name, path in files.items() if path}
+            x, record, text = _projected(K, F, project_on, test or "galerkin", options)
         else:
+            options |= dict(
+                rtol=rtol, atol=atol, maxiter=maxiter, method=method, threads=threads, certify=certify
+            )
             try:
-                solution = ranks.solve(
-                    K,
-                    F,
-                    rtol=rtol,
-                    atol=atol,
-                    maxiter=maxiter,
-                    method=method,
-                    coordinates=nodes,
-                    threads=threads,
-                    split=split,
-                    certify=certify,
-                )
+                if streamed:
+                    from galerkin.api.streaming import solve_stream
+
+                    solution = solve_stream(K, F, output, **options)
+                else:
+                    solution = ranks.solve(K, F, split=split, **options)
             except ConvergenceError as error:
                 if json:
                     print_json(error.solution.to_dict())
@@ -159,7 +166,8 @@ def solve(
             x, record, text = solution.x, solution.to_dict(), str(solution)
             if certify and solution.absolute_error_bound is None:
                 text += "\n  No bound on the error is proved. `galerkin certify` says why."
-        ranks.write_vectors(output, x)
+        if not streamed:
+            ranks.write_vectors(output, x)
     if json:
         print_json(record)
     else:

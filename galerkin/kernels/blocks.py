@@ -1,5 +1,6 @@
 """Blocks: up to 16 vectors interleaved as the rows of an aligned array, which is what kernels work on."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -76,3 +77,29 @@ def add_into(target: Array, source: Array) -> None:
     over_rows(
         lambda a, b: np.add(target[a:b], source[a:b], target[a:b]), split_evenly(len(target), target.size)
     )
+
+
+def by_panels(rows: int, work: int, task: Callable[[slice], None]) -> None:
+    """Call `task` on short runs of rows, on several threads."""
+
+    def part(start: int, stop: int) -> None:
+        for first in range(start, stop, 2048):
+            task(slice(first, min(first + 2048, stop)))
+
+    over_rows(part, split_evenly(rows, work))
+
+
+def take_columns(source: Array, columns: slice | Array) -> Array:
+    """Return source[:, columns]. Scattered columns are gathered a few rows at a time, which stay in the cache."""
+    if isinstance(columns, slice):
+        return source[:, columns]
+    result = np.empty((len(source), len(columns)), source.dtype)
+    by_panels(len(source), result.size, lambda rows: result.__setitem__(rows, source[rows, columns]))
+    return result
+
+
+def put_columns(target: Array, columns: slice | Array, values: Array) -> None:
+    """target[:, columns] = values, likewise."""
+    if isinstance(columns, slice):
+        return copy_into(target[:, columns], values)
+    by_panels(len(target), values.size, lambda rows: target.__setitem__((rows, columns), values[rows]))

@@ -11,6 +11,8 @@ from benchmarks.harness import Bench, Row, fastest, peak_megabytes
 
 DISCOUNT, TOL, FEATURES, LAM = 0.999, 1e-6, 20, 0.8
 
+_BUDGET = 6.0  # seconds of repeats, so that a first call which compiles is never the only one
+
 TITLE = "Markov decision processes"
 METHOD = f"""Discount {DISCOUNT}, every value within {TOL:g} of the optimum, checking of the input included, kernels
 already compiled. Galerkin gets no options, and every answer's error is bounded afresh from its Bellman
@@ -69,7 +71,7 @@ def _checked(seconds: float, P: Any, rewards: np.ndarray, values: np.ndarray, no
 def ours(kind: str, states: int) -> dict[str, Any]:
     P, rewards = _process(kind, states)
     gk.markov.MDP(*_process(kind, min(states, 40_000)), discount=DISCOUNT).solve(tol=TOL)
-    seconds, found = fastest(lambda: gk.markov.MDP(P, rewards, discount=DISCOUNT).solve(tol=TOL))
+    seconds, found = fastest(lambda: gk.markov.MDP(P, rewards, discount=DISCOUNT).solve(tol=TOL), _BUDGET)
     note = f"{found.iterations} greedy steps, {found.sweeps} sweeps, {found.solves} solves"
     return _checked(seconds, P, rewards, found.values, note)
 
@@ -87,7 +89,7 @@ def quantecon(kind: str, states: int, sweeps: int | None) -> dict[str, Any]:
 
     solve(*_process(kind, 16))
     P, rewards = _process(kind, states)
-    seconds, found = fastest(lambda: solve(P, rewards))
+    seconds, found = fastest(lambda: solve(P, rewards), _BUDGET)
     return _checked(seconds, P, rewards, found.v, f"{found.num_iter} iterations")
 
 
@@ -104,7 +106,7 @@ def lstd(steps: int, plain: bool) -> dict[str, Any]:
     def by_galerkin() -> np.ndarray:
         return gk.markov.LSTD(discount=DISCOUNT, lam=LAM).update(X[:-1], rewards, X[1:]).coefficients
 
-    seconds, found = fastest(by_numpy if plain else by_galerkin)
+    seconds, found = fastest(by_numpy if plain else by_galerkin, _BUDGET)
     megabytes = peak_megabytes()
     np.testing.assert_allclose(found, by_numpy(), atol=1e-10)
     return {

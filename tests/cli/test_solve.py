@@ -36,6 +36,16 @@ def galerkin(tmp_path, monkeypatch, capsys):
     return call
 
 
+def test_more_columns_than_fit_in_memory_are_streamed(galerkin, monkeypatch):
+    monkeypatch.setattr("galerkin.cli.solve._STREAMED_SHARE", 0)
+    monkeypatch.setattr(
+        "galerkin.api.ranks.Ranks.read_vectors", lambda *_: pytest.fail("they were read whole")
+    )
+    status, output, _ = galerkin("solve K.mtx F.npy -o X.npy --json")
+    assert status == 0 and strict(output)["converged"] == [True] * 3
+    np.testing.assert_allclose(np.load("X.npy"), spsolve(P(8), F))
+
+
 @pytest.mark.parametrize("suffix", ["npy", "csv", "mtx", "petsc"])
 def test_the_solution_is_written(galerkin, suffix):
     status, output, errors = galerkin(f"solve K.mtx F.npy -o X.{suffix}")

@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import cg, eigsh
+from scipy.sparse.linalg import aslinearoperator, cg, eigsh
 
 import galerkin as gk
 from galerkin.solvers.multigrid import hierarchy
@@ -136,6 +136,13 @@ def test_an_update_to_something_quite_different_is_rebuilt():
     with pytest.raises(gk.InputError, match="shape"):
         solver.update(T(5))
     assert solver.solve(f).converged
+
+
+def test_a_call_on_which_every_method_gives_up_does_not_spoil_the_next():
+    solver, f = gk.Solver(aslinearoperator(P(30) / 3)), np.ones(900)
+    with pytest.raises(gk.ConvergenceError, match="attainable"):
+        solver.solve(f, rtol=1e-15)
+    assert error(solver.solve(f), reference(P(30) / 3, f)) < 1e-7
 
 
 def test_the_global_random_state_is_left_alone():
