@@ -21,7 +21,7 @@ class ConjugateGradients(Krylov):
         b, q, kept = it.space("b", M.dtype), it.space("q", np.float64), it.space("p", M.dtype, _KEPT)
         unit, previous, signs = it.unit(), np.full(len(it.W), np.inf), None
         over_rows(krylov.rescale, it.bounds, M.left, unit, it.r, b, it.W)
-        p, steps = b, []
+        p, steps = b, list[np.ndarray]()
         try:
             while it.active.any():
                 z = M.apply(b)
