@@ -95,7 +95,7 @@ def write(path: Path, results: dict[ModuleType, list[Row]], bench: Bench) -> Non
     sections = [
         "# Benchmarks",
         "`pixi run benchmark --write docs/benchmarks.md` regenerates this page. `--help` lists the ways to run a part.",
-        f"Measured on {_machine(bench)}. Runs vary by about 20%. Memory is the peak resident size, inputs included, "
+        f"Measured on {_machine(bench)}. Runs vary by 20% to 50%. Memory is the peak resident size, inputs included, "
         "added over the processes.",
         f"![Times as fast as the best peer, for each row below that has a target]({os.path.basename(chart)})",
         *(f"## {suite.TITLE}\n\n{suite.METHOD}\n\n{_table(rows)}" for suite, rows in results.items()),
