@@ -25,11 +25,11 @@ def solving_seconds(choice: Choice, candidate: Candidate, iterations: float, col
     if not candidate.iterations:
         fill = choice.fill.entries if choice.fill else 4 * system.entries
         return 2e-4 + handling + 1e-9 * fill * (5 * min(columns + COUNT, 4) + 0.4 * columns)
-    if isinstance(choice, LocalChoice):
+    if choice.in_blocks(candidate):
         used = columns + COUNT * (not system.least_singular_value)
         used = used if columns <= WIDEST - COUNT else columns
         step = iteration_seconds(candidate.name, _work(choice, candidate), system.shape[0], used)
-        if system.shape[0] > _CACHED and choice.traits.expander:
+        if isinstance(choice, LocalChoice) and system.shape[0] > _CACHED and choice.traits.expander:
             step += _GATHERING * system.entries * (used // WIDEST * WIDEST + width_for(used % WIDEST))
         return handling + iterations * step
     one, two = (choice.seconds(replace(candidate, iterations=count), columns) for count in (1, 2))
@@ -56,7 +56,7 @@ def peak_bytes(choice: Choice, candidate: Candidate, iterations: float, columns:
         return int(given + factors + copied + 6 * item * n * min(columns + COUNT, widest))
     work = _work(choice, candidate) if stored else 0
     basis = 8 * min(iterations + 1, 20) + 16 if candidate.name.startswith("gmres") else 0
-    if system.rows.distributed:  # PETSc takes one column at a time, in double precision
+    if not choice.in_blocks(candidate):  # PETSc takes one column at a time, in double precision
         return int(given + 14 * work + n * (5 * item * min(columns + COUNT, WIDEST) + 1.5 * basis + 60))
     lanes = width_for(min(columns + COUNT * (columns < 3 and not system.least_singular_value), WIDEST))
     return int(given + (item / 8) * (8 * (work - entries) + n * lanes * (60 + basis)))

@@ -58,6 +58,14 @@ def sweep_iterations(dominance: float, expander: bool) -> float:
     return min(dominant, 40 if expander else 2000)
 
 
+def scalar_multigrid(factor: float, symmetric: bool) -> list[tuple[str, float, str]]:
+    """Return our two kinds of multigrid for one unknown at each node, `factor` times slower than on diffusion."""
+    return [
+        ("aggregation", factor * (15 if symmetric else 80), "it looks like diffusion on a mesh"),
+        ("classical", factor * (11 if symmetric else 15), "it looks like diffusion or transport on a mesh"),
+    ]
+
+
 class Traits:
     """What a cheap look says about a matrix, on one process."""
 
@@ -111,12 +119,7 @@ class Traits:
         easy = "its graph is an expander" if self.expander else "its diagonal dominates"
         saddle = NEVER if complex_entries or structure.constraint_rows(system) is None else 1
         found = [
-            ("aggregation", scalar * (15 if symmetric else 80), "it looks like diffusion on a mesh"),
-            (
-                "classical",
-                scalar * (11 if symmetric else 15),
-                "it looks like diffusion or transport on a mesh",
-            ),
+            *scalar_multigrid(scalar, symmetric),
             ("blocks", mesh * (50 if coupled else NEVER), "it has several unknowns at each node"),
             ("jacobi", sweeps, easy),
             ("gauss-seidel", sweeps * (1 if self.expander else 0.6 if symmetric else 0.4), easy),

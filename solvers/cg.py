@@ -25,7 +25,9 @@ class ConjugateGradients(Krylov):
         try:
             while it.active.any():
                 z = M.apply(b)
-                overlap = it.sums(krylov.dots, 1, b, z)[0] if M.overlap is None else M.overlap
+                overlap = (
+                    it.sums(krylov.dots, 1, b, z)[0] if M.overlap is None else it.system.rows.sum(M.overlap)
+                )
                 rho = ratio(overlap, unit[0], it.active)[0]
                 last, p = p, kept[len(steps) * n : (len(steps) + 1) * n]
                 over_rows(krylov.turn, it.bounds, M.right, z, ratio(rho, previous, it.active), last, p, it.W)

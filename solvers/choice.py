@@ -72,6 +72,10 @@ class Choice:
     def effort(candidate: Candidate) -> tuple[float, float]:
         return _EFFORT[candidate.preconditioner]
 
+    def in_blocks(self, candidate: Candidate) -> bool:
+        """Say whether our kernels would run an iterative candidate, and not PETSc a column at a time."""
+        return True
+
     def setup_seconds(self, candidate: Candidate) -> float:
         """Forecast an iterative candidate's set-up."""
         return 1e-9 * self.effort(candidate)[0] * self.system.entries

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from galerkin.backends import Array
+from galerkin.backends import Array, Layout
 from galerkin.solvers import preconditioners, structure
 from galerkin.solvers.candidates import typical_peak
 from galerkin.solvers.cg import ConjugateGradients
@@ -14,11 +14,11 @@ from galerkin.solvers.method import Abandoned, Method
 from galerkin.solvers.multigrid import coarseners
 from galerkin.solvers.multigrid.blocks import BlockAggregation
 from galerkin.solvers.multigrid.cycle import Cycle
-from galerkin.solvers.multigrid.hierarchy import Coarsener, build_levels, level_of
+from galerkin.solvers.multigrid.hierarchy import Coarsener, Level, build_levels, finest_level, level_of
 from galerkin.solvers.options import Settings
 from galerkin.solvers.preconditioners import Function, Jacobi, Preconditioner
 from galerkin.solvers.saddle import BlockTriangular
-from galerkin.solvers.system import ExplicitSystem, System
+from galerkin.solvers.system import ExplicitSystem, StoredSystem, System
 from galerkin.solvers.transforms import RealForm, Renumbering, Solve, Transform, Transformed, on_pairs
 
 _COARSENERS = {
@@ -79,31 +79,32 @@ class Workshop:
         if kind == "given":
             backward = given.multiply if system.symmetric else given.adjoint_multiply
             return Function(system, self._on_reals(given.multiply), self._on_reals(backward))
-        if not isinstance(system, ExplicitSystem):
+        layout = system.rows
+        if not isinstance(system, StoredSystem) or kind == "none":
             if kind == "jacobi":  # the rows' sizes stand in for the diagonal
-                return Jacobi(1 / system.row_scale, np.float64)
-            return Jacobi(np.full(system.rows.local_size, typical_peak(system)), np.float64)
-        if kind == "ilu":
+                return Jacobi(1 / system.row_scale, layout, np.float64)
+            return Jacobi(np.full(layout.local_size, typical_peak(system)), layout, np.float64)
+        if isinstance(system, ExplicitSystem) and kind == "ilu":
             return preconditioners.incomplete_lu(system)
-        if kind == "saddle":
+        if isinstance(system, ExplicitSystem) and kind == "saddle":
             return self._saddle(system, coarse_schur=bool(variant))
-        if not system.facts.diagonal.all():
+        if layout.any(not system.facts.diagonal.all()):
             raise Abandoned("the diagonal holds a zero")
         if kind == "jacobi":
-            return Jacobi(system.facts.diagonal)
+            return Jacobi(system.facts.diagonal, layout)
         if kind == "gauss-seidel":
-            return Cycle([level_of(system.csr)], symmetric=system.symmetric, reusable=self.settings.reusable)
+            return Cycle([finest_level(system)], symmetric=system.symmetric, reusable=self.settings.reusable)
         if kind == "blocks":
-            return self._cycle(system.csr, BlockAggregation(self.block_size, self._slow_modes))
+            return self._cycle(finest_level(system), BlockAggregation(self.block_size, self._slow_modes))
         if variant:
             scale = 1 / system.facts.diagonal
-            return self._cycle(sp.csr_array(system.csr * scale[:, None]), _COARSENERS[kind], scale)
-        return self._cycle(system.csr, _COARSENERS[kind])
+            return self._cycle(level_of(sp.csr_array(system.own * scale[:, None])), _COARSENERS[kind], scale)
+        return self._cycle(finest_level(system), _COARSENERS[kind])
 
-    def _cycle(self, A: sp.csr_array, coarsen: Coarsener, row_scale: Array | None = None) -> Cycle:
+    def _cycle(self, finest: Level, coarsen: Coarsener, row_scale: Array | None = None) -> Cycle:
         symmetric = self.system.symmetric and row_scale is None and coarsen is not _COARSENERS["air"]
         return Cycle(
-            build_levels(A, coarsen),
+            build_levels(finest, coarsen),
             symmetric=symmetric,
             reusable=self.settings.reusable,
             row_scale=row_scale,
@@ -118,7 +119,7 @@ class Workshop:
         assert isinstance(system, ExplicitSystem)
         modes = structure.translations(system.shape[0], size)
         cycle, errors = (
-            self._cycle(system.csr, BlockAggregation(size, modes)),
+            self._cycle(finest_level(system), BlockAggregation(size, modes)),
             system.rows.gaussian(3, min(size, 3)),
         )
         for _ in range(12):
@@ -131,8 +132,9 @@ class Workshop:
             raise Abandoned("the matrix is not a saddle point")
 
         def multigrid(A: sp.csr_array) -> Preconditioner:
-            return self._cycle(A, coarseners.classical)
+            return self._cycle(level_of(A), coarseners.classical)
 
-        return BlockTriangular(
-            system.csr, constraints, multigrid, multigrid if coarse_schur else lambda S: Jacobi(S.diagonal())
-        )
+        def diagonal(S: sp.csr_array) -> Preconditioner:
+            return Jacobi(S.diagonal(), Layout(S.shape[0]))
+
+        return BlockTriangular(system.csr, constraints, multigrid, multigrid if coarse_schur else diagonal)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import spilu
 
-from galerkin.backends import Array
+from galerkin.backends import Array, Layout
 from galerkin.backends.factors import by_columns, equilibrate
 from galerkin.kernels.blocks import new_block, width_for
 from galerkin.resources import require_memory
@@ -18,10 +18,11 @@ from galerkin.solvers.system import ExplicitSystem, System
 class Preconditioner(ABC):
     """Approximates K⁻¹ by diag(right) · apply · diag(left). The scales keep `apply` within single precision."""
 
+    layout: Layout
     left: Array
     right: Array
     dtype: Any = np.float64
-    overlap: Array | None = None  # b'z for each column of the last `apply`, where that comes for free
+    overlap: Array | None = None  # this process's part of b'z in the last `apply`, where that comes for free
     work = 0.0  # matrix entries that one application passes over
 
     @abstractmethod
@@ -39,30 +40,29 @@ class Preconditioner(ABC):
     def release(self) -> None:  # noqa: B027
         """Free its work space."""
 
-    def peaks(self, block: Array) -> Array:
-        return np.abs(block).max(axis=0, initial=0)
-
     def solve(self, r: Array) -> Array:
         """Apply it, scales and all, to at most a block's worth of plain columns."""
         scaled = self.left[:, None] * r
-        peaks = self.peaks(scaled)
+        peaks = self.layout.peaks(scaled)
         b = new_block(len(r), width_for(r.shape[1]), self.dtype)
         b[:, : r.shape[1]] = scaled / np.where(peaks > 0, peaks, 1)
         return self.right[:, None] * self.apply(b)[:, : r.shape[1]] * peaks
 
 
-def precision_for(diagonal: Array) -> Any:
+def precision_for(diagonal: Array, layout: Layout) -> Any:
     """Return single precision, unless the square roots of this diagonal would strain its range."""
     sizes = np.abs(diagonal)
-    return np.float32 if sizes.min(initial=1) > 1e-24 and sizes.max(initial=1) < 1e24 else np.float64
+    return (
+        np.float64 if layout.any(sizes.min(initial=1) < 1e-24 or sizes.max(initial=1) > 1e24) else np.float32
+    )
 
 
 class Jacobi(Preconditioner):
     """Division by the diagonal, which the scales alone do."""
 
-    def __init__(self, diagonal: Array, dtype: Any = None) -> None:
-        self.right = 1 / np.sqrt(np.abs(diagonal))
-        self.left, self.dtype = np.copysign(self.right, diagonal), dtype or precision_for(diagonal)
+    def __init__(self, diagonal: Array, layout: Layout, dtype: Any = None) -> None:
+        self.layout, self.right = layout, 1 / np.sqrt(np.abs(diagonal))
+        self.left, self.dtype = np.copysign(self.right, diagonal), dtype or precision_for(diagonal, layout)
 
     def apply(self, b: Array) -> Array:
         return b
@@ -77,15 +77,12 @@ class Function(Preconditioner):
     def __init__(
         self, system: System, forward: Callable[[Array], Array], backward: Callable[[Array], Array]
     ) -> None:
-        self.system, self.forward, self.backward = system, forward, backward
+        self.system, self.layout, self.forward, self.backward = system, system.rows, forward, backward
         self.left = self.right = np.sqrt(system.row_scale)
         self.work = 30.0 * system.shape[0]
 
-    def peaks(self, block: Array) -> Array:
-        return self.system.rows.peaks(block)
-
     def apply(self, b: Array) -> Array:
-        used = self.peaks(b) > 1e-16  # idle columns hold a tiny constant
+        used = self.layout.peaks(b) > 1e-16  # idle columns hold a tiny constant
         z, scale = np.zeros_like(b), self.left[:, None]
         if used.any():
             z[:, used] = self.forward(b[:, used] / scale) / scale

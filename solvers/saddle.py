@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from galerkin.backends import Array
+from galerkin.backends import Array, Layout
 from galerkin.kernels import sweeps
 from galerkin.kernels.blocks import new_block, tag, take_rows
 from galerkin.kernels.compiler import rows_of
@@ -25,7 +25,7 @@ class BlockTriangular(Preconditioner):
     """
 
     def __init__(self, K: sp.csr_array, constraints: Array, first: Builder, second: Builder) -> None:
-        self._recipe = K, constraints, first, second
+        self.layout, self._recipe = Layout(K.shape[0]), (K, constraints, first, second)
         self.free, self.bound = np.flatnonzero(~constraints), np.flatnonzero(constraints)
         self.places = np.argsort(np.concatenate([self.free, self.bound]))
         top, bottom = K[self.free], K[self.bound]

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from galerkin.backends import Array, CsrMatrix, Layout, Matrix, SparseMatrix, sparse_matrix
 from galerkin.backends.residual import compensated_residual
 from galerkin.backends.survey import Survey, survey
-from galerkin.kernels.blocks import WIDTHS, tag
+from galerkin.kernels.blocks import WIDTHS, copy_into, tag
 from galerkin.kernels.threads import split_rows, sum_over_rows
 
 ROUNDING = 2.0**-53
@@ -153,6 +153,7 @@ class StoredSystem(System):
     """A matrix whose entries are known. `iteration` is A, if this is I − A with a rounded diagonal."""
 
     matrix: SparseMatrix
+    own: sp.csr_array  # the entries whose row and column are both this process's
     facts: Survey  # of this process's rows
 
     def __init__(
@@ -234,37 +235,25 @@ class StoredSystem(System):
             else self.like(self.matrix.scaled(np.full(len(peaks), scale)), self.iteration, scale)
         )
 
-
-class ExplicitSystem(StoredSystem):
-    """A matrix that this process holds whole."""
-
-    adjoint: "ExplicitSystem"
-
-    def __init__(self, matrix: sp.csr_array | CsrMatrix, iteration: Any = None, scale: float = 1.0) -> None:
-        stored = matrix if isinstance(matrix, CsrMatrix) else CsrMatrix(matrix)
-        super().__init__(stored, iteration, scale)
-        self.csr, self.entries, self.compiled = stored.csr, stored.csr.nnz, is_large(stored.csr)
-        self.facts = survey(self.csr, compiled=self.compiled)
-
-    def like(self, matrix: Any, iteration: Any = None, scale: float = 1.0) -> "ExplicitSystem":
-        return ExplicitSystem(matrix, iteration, scale)
-
-    def with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
-        return matrix.csr, x
-
     @cached_property
     def _rows(self) -> Any:
         from galerkin.kernels.compiler import rows_of
 
-        return rows_of(self.csr)
+        return rows_of(self.own)
 
     def residual(self, f: Array, x: Array | None, r: Array, probes: Array | None = None) -> Residual:
         width = f.shape[1]
-        if not (self.compiled and width in WIDTHS and f.dtype.kind == "f" and r.flags.carray):
+        if not (self.compiled and width in WIDTHS and f.dtype.kind == "f") or self.rows.any(
+            not r.flags.carray
+        ):
             return super().residual(f, x, r, probes)
         from galerkin.kernels import krylov
         from galerkin.kernels.compiler import frozen
 
+        if x is not None and (outside := self._from_others(x)):
+            copy_into(r, f)
+            r[outside[0]] -= outside[1]
+            f = r
         f, given = (frozen(np.ascontiguousarray(block)) for block in (f, f if x is None else x))
         arguments = (
             self._rows,
@@ -276,13 +265,42 @@ class ExplicitSystem(StoredSystem):
             np.empty((0, 2)) if probes is None else probes,
         )
         sums = sum_over_rows(
-            krylov.measure, split_rows(self.csr.indptr, width), (5, width), *arguments, tag(f)
+            krylov.measure, split_rows(self.own.indptr, width), (5, width), *arguments, tag(f)
         )
+        sums = self.rows.sum(sums)
         plain, scaled, size = np.sqrt(sums[:3])
         return Residual(plain, scaled, size, np.hypot(sums[3], sums[4]) / 2**0.5)
 
     def negated_product(self, p: Array, q: Array, columns: Array) -> Array:
         from galerkin.kernels import krylov
 
-        bounds = split_rows(self.csr.indptr, p.shape[1])
-        return sum_over_rows(krylov.negated_product, bounds, (1, p.shape[1]), self._rows, p, q, tag(p))[0]
+        bounds = split_rows(self.own.indptr, p.shape[1])
+        outside = self._from_others(p)
+        energy = sum_over_rows(krylov.negated_product, bounds, (1, p.shape[1]), self._rows, p, q, tag(p))[0]
+        if outside:
+            q[outside[0]] -= outside[1]
+            energy += (p[outside[0]] * outside[1]).sum(axis=0)
+        return self.rows.sum(energy)
+
+    def _from_others(self, x: Array) -> tuple[Array, Array] | None:
+        """Return the rows that reach other processes' unknowns, and that part of those rows of Kx."""
+        return None
+
+
+class ExplicitSystem(StoredSystem):
+    """A matrix that this process holds whole."""
+
+    adjoint: "ExplicitSystem"
+
+    def __init__(self, matrix: sp.csr_array | CsrMatrix, iteration: Any = None, scale: float = 1.0) -> None:
+        stored = matrix if isinstance(matrix, CsrMatrix) else CsrMatrix(matrix)
+        super().__init__(stored, iteration, scale)
+        self.csr = self.own = stored.csr
+        self.entries, self.compiled = stored.csr.nnz, is_large(stored.csr)
+        self.facts = survey(self.csr, compiled=self.compiled)
+
+    def like(self, matrix: Any, iteration: Any = None, scale: float = 1.0) -> "ExplicitSystem":
+        return ExplicitSystem(matrix, iteration, scale)
+
+    def with_neighbours(self, matrix: Any, x: Array) -> tuple[sp.csr_array, Array]:
+        return matrix.csr, x

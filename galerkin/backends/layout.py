@@ -17,6 +17,7 @@ class Layout:
     """This process holds rows `start` to `stop` of `size`. The base class is one process holding all."""
 
     distributed = False
+    processes = 1
     neighbours = 1  # processes on this node, which share its cores and memory
 
     def __init__(self, size: int) -> None:

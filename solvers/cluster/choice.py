@@ -1,4 +1,4 @@
-"""The choice among what this PETSc has: hypre, GAMG, simpler preconditioners and MUMPS."""
+"""The choice among our own multigrid and what this PETSc has: hypre, GAMG, simpler preconditioners and MUMPS."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,13 @@ from galerkin.backends.petsc import ksp
 from galerkin.errors import ResourceError
 from galerkin.resources import available_memory
 from galerkin.solvers import structure
-from galerkin.solvers.candidates import NEVER, Candidate, sweep_iterations, with_krylov_methods
+from galerkin.solvers.candidates import (
+    NEVER,
+    Candidate,
+    scalar_multigrid,
+    sweep_iterations,
+    with_krylov_methods,
+)
 from galerkin.solvers.choice import Choice
 from galerkin.solvers.fill import Fill, counts_by_separators, priced
 from galerkin.solvers.method import Abandoned, Goal, Method, Watch
@@ -119,7 +125,10 @@ class ClusterChoice(Choice):
         )
         sweeps = relaxable * sweep_iterations(layout.max(structure.dominance(system)), expander)
         zeros = layout.sum(np.count_nonzero(system.facts.diagonal == 0))
+        scalar = mesh * (10 if coupled else 1) * (1 if self._suits_our_multigrid(system) else NEVER)
+        ours = scalar_multigrid(scalar, system.symmetric) if self._allows_kernels else []
         return [
+            *ours,
             (
                 "hypre+aggressive",
                 hypre * (18 if system.symmetric else 40),
@@ -140,7 +149,25 @@ class ClusterChoice(Choice):
             ("schur", 80 if 0 < zeros <= 0.6 * layout.size else NEVER, "it is a saddle point"),
         ]
 
+    @property
+    def _allows_kernels(self) -> bool:
+        return isinstance(self.system, StoredSystem) and self.system.dtype.kind == "f" and not self.guided
+
+    def _suits_our_multigrid(self, system: StoredSystem) -> bool:
+        """It coarsens each process's rows apart, so those must be many, and mostly coupled to each other."""
+        layout = system.rows
+        many = system.compiled and layout.size >= 1000 * layout.processes**2
+        return many and bool(layout.sum(system.own.nnz) > 0.85 * system.entries)
+
+    def in_blocks(self, candidate: Candidate) -> bool:
+        ours = (
+            ("aggregation", "classical", "jacobi") if self.system.compiled else ("aggregation", "classical")
+        )
+        return self._allows_kernels and candidate.iterations > 0 and candidate.preconditioner in ours
+
     def seconds(self, candidate: Candidate, columns: int) -> float:
+        if self.in_blocks(candidate):
+            return super().seconds(candidate, columns)
         if not candidate.iterations:
             tiny = self.system.shape[0] <= 1500 and not self.guided
             return 0 if tiny else super().seconds(candidate, columns)
@@ -174,6 +201,10 @@ class ClusterChoice(Choice):
             method = Factorised(system)
             self.pool.clear()
             return method
+        if self.in_blocks(candidate):
+            from galerkin.solvers.iterative import Workshop
+
+            return Workshop(system, self.settings, 1, None).build(candidate.name)
         krylov, _, kind = candidate.name.partition("+")
         solver = ksp.Ksp(
             system.matrix, krylov, kind, self.block_size, self.settings.near_nullspace, system.symmetric

@@ -21,23 +21,28 @@ class DistributedSystem(StoredSystem):
         super().__init__(matrix, iteration, scale)
         own, off, layout = matrix.own.csr, matrix.off.csr, self.rows
         self.own, self.entries = own, int(layout.sum(own.nnz + off.nnz))
-        facts, sizes = survey(own, compiled=is_large(own)), np.abs(off.data)
-        magnitudes = facts.magnitudes + reduce_rows(np.add, sizes, off.indptr)
+        self.compiled, self._halo = layout.any(is_large(own)), matrix.halo
+        self._edge = edge = np.flatnonzero(
+            off.indptr[1:] > off.indptr[:-1]
+        )  # rows that reach other processes
+        self._off = off[edge]
+        facts, sizes, starts = survey(own, compiled=is_large(own)), np.abs(off.data), self._off.indptr
+        facts.peaks[edge] = np.maximum(facts.peaks[edge], reduce_rows(np.maximum, sizes, starts))
+        facts.sums[edge] += reduce_rows(np.add, off.data, starts)
+        facts.magnitudes[edge] += reduce_rows(np.add, sizes, starts)
         # Across processes, compare products with K and with K' instead of entries.
-        probe = np.random.default_rng([4, layout.start]).uniform(1, 2, layout.local_size)
-        gap = matrix.off.multiply(matrix.halo.fetch(probe))
-        gap -= matrix.halo.add(matrix.off.adjoint_multiply(probe), np.zeros(len(probe), gap.dtype))
-        across = np.divide(np.abs(gap), magnitudes, out=np.abs(gap), where=magnitudes > 0).max(initial=0)
-        longest = facts.longest + np.diff(off.indptr).max(initial=0)
+        seam, probe = np.union1d(edge, self._halo.shared), np.zeros(layout.local_size)
+        probe[seam] = np.random.default_rng([4, layout.start]).uniform(1, 2, len(seam))
+        gap = self._halo.add(self._off.T.conj() @ probe[edge], np.zeros(len(probe), own.dtype))
+        gap[edge] -= self._from_others(probe)[1]
+        gap, magnitudes = np.abs(gap[seam]), facts.magnitudes[seam]
+        across = np.divide(gap, magnitudes, out=gap, where=magnitudes > 0).max(initial=0)
+        longest = facts.longest + np.diff(starts).max(initial=0)
         asymmetry, longest = layout.max(np.array([max(facts.asymmetry, across * (across > 1e-15)), longest]))
-        self.facts = replace(
-            facts,
-            peaks=np.maximum(facts.peaks, reduce_rows(np.maximum, sizes, off.indptr)),
-            sums=facts.sums + reduce_rows(np.add, off.data, off.indptr),
-            magnitudes=magnitudes,
-            longest=int(longest),
-            asymmetry=float(asymmetry),
-        )
+        self.facts = replace(facts, longest=int(longest), asymmetry=float(asymmetry))
+
+    def _from_others(self, x: Array) -> tuple[Array, Array]:
+        return self._edge, self._off @ self._halo.fetch(x)
 
     def like(self, matrix: Any, iteration: Any = None, scale: float = 1.0) -> "DistributedSystem":
         return DistributedSystem(matrix, iteration, scale)

@@ -10,6 +10,7 @@ from galerkin.kernels.compiler import rows_of
 from galerkin.kernels.products import build_rows
 from galerkin.kernels.threads import over_rows, split_rows
 from galerkin.solvers.multigrid.hierarchy import Level
+from galerkin.solvers.multigrid.seams import resized
 
 _THETA = 0.25  # a coupling is strong from this share of the strongest
 _MOST = 4  # entries in a row of a prolongator
@@ -18,15 +19,16 @@ _MOST = 4  # entries in a row of a prolongator
 def strong_couplings(level: Level, *, mutual: bool, theta: float = _THETA) -> csr_array:
     """Return the strong couplings, as the weights of a Jacobi step."""
     A = level.A
-    arguments = rows_of(A), level.diagonal, level.strongest, theta, mutual
-    return build_rows(coarsening.strong_rows, split_rows(A.indptr, 2), A.shape[0], float, A.nnz, *arguments)
+    arguments = rows_of(A), level.diagonal, level.seam.extended(level.strongest), theta, mutual
+    return build_rows(coarsening.strong_rows, split_rows(A.indptr, 2), A.shape[1], float, A.nnz, *arguments)
 
 
 def aggregate(level: Level, strong: csr_array) -> tuple[Array, int]:
     """Return each row's aggregate, or −1 for a row that needs none, and how many aggregates there are."""
-    n = strong.shape[0]
-    given, roots, aggregates = (np.empty(n, np.int32) for _ in range(3))
-    count = amg_core.standard_aggregation(n, strong.indptr, strong.indices, given, roots)
+    n, width = strong.shape  # ghosts may be taken into aggregates here, but their owners decide
+    given, roots, aggregates = (np.empty(size, np.int32) for size in (width, width, n))
+    graph = resized(strong, width, width)
+    count = amg_core.standard_aggregation(width, graph.indptr, graph.indices, given, roots) if n else 0
     over_rows(
         coarsening.join_strongest,
         split_rows(strong.indptr),
@@ -40,17 +42,17 @@ def aggregate(level: Level, strong: csr_array) -> tuple[Array, int]:
 
 def _smoothed_aggregation(level: Level) -> None:
     strong = strong_couplings(level, mutual=True)
-    aggregates, count = aggregate(level, strong)
+    aggregates, level.below = level.seam.coarsened(*aggregate(level, strong))
     bounds, room = split_rows(strong.indptr, 4), strong.nnz + len(aggregates)
-    level.P = build_rows(
-        coarsening.smoothed_rows, bounds, count, float, room, rows_of(strong), aggregates, 0.7, _MOST, 0.1
-    )
+    arguments = rows_of(strong), aggregates, 0.7, _MOST, 0.1
+    level.P = build_rows(coarsening.smoothed_rows, bounds, level.below.width, float, room, *arguments)
 
 
 def _split(strong: csr_array) -> Array:
     """Mark the coarse points of Ruge and Stüben's first pass."""
-    n, influenced = strong.shape[0], strong.T.tocsr()
-    splitting = np.empty(n, np.int32)
+    own, n = strong.shape
+    strong = resized(strong, n, n)
+    influenced, splitting = strong.T.tocsr(), np.empty(n, np.int32)
     amg_core.rs_cf_splitting(
         n,
         strong.indptr,
@@ -60,19 +62,34 @@ def _split(strong: csr_array) -> Array:
         np.zeros(n, np.int32),
         splitting,
     )
-    return splitting
+    return splitting[:own]
+
+
+def _mend_seam(level: Level, strong: csr_array, splitting: Array) -> None:
+    """Make coarse each point that was left to lean on a ghost which its owner did not pick."""
+    rows = np.unique(
+        strong.indptr.searchsorted(np.flatnonzero(strong.indices >= len(splitting)), "right") - 1
+    )
+    splitting[rows[strong[rows] @ level.seam.extended(splitting) == 0]] = 1
 
 
 def classical(level: Level, share: float) -> None:
     """Ruge-Stüben coarsening with extended+i interpolation: the dearer set-up, and the fewer iterations."""
     strong = strong_couplings(level, mutual=False)
     splitting = _split(strong)
-    numbers = np.cumsum(splitting, dtype=np.int32)
-    count, coarse = int(numbers[-1]), numbers * splitting - 1
-    bounds, room = split_rows(strong.indptr, 8), (_MOST + 1) * len(coarse)
-    level.P = build_rows(
-        coarsening.extended_rows, bounds, count, float, room, rows_of(strong), coarse, count, _MOST, 0.2
+    if level.seam.layout.distributed:
+        _mend_seam(level, strong, splitting)
+    numbers = np.cumsum(splitting, dtype=np.int32) * splitting - 1
+    coarse, level.below = level.seam.coarsened(numbers, np.count_nonzero(splitting))
+    bounds, room, width = split_rows(strong.indptr, 8), (_MOST + 1) * len(coarse), level.below.width
+    arguments = (
+        rows_of(level.seam.with_ghost_rows(strong)),
+        np.append(coarse, np.int32(-1)),
+        width,
+        _MOST,
+        0.2,
     )
+    level.P = build_rows(coarsening.extended_rows, bounds, width, float, room, *arguments)
 
 
 def aggregation(level: Level, share: float) -> None:

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
-from galerkin.backends import Array
+from galerkin.backends import Array, Layout
 from galerkin.errors import ResourceError
 from galerkin.kernels import coarsening
 from galerkin.kernels.compiler import rows_of
-from galerkin.kernels.products import triple_product
 from galerkin.kernels.threads import over_rows, split_rows
 from galerkin.solvers.method import Abandoned
+from galerkin.solvers.multigrid.seams import Cut, Seam
+from galerkin.solvers.system import StoredSystem
 
-COARSEST = 300  # rows at which coarsening stops
+_COARSEST = 300  # rows at which coarsening stops
 _GROWTH = 8  # the entries of all the levels may reach this multiple of the finest's
 
 
@@ -23,43 +25,63 @@ class Level:
     """A level's matrix. R restricts to the next level and P prolongs from it; the last level has neither."""
 
     A: csr_array
+    seam: Seam
     diagonal: Array
     strongest: Array  # each row's largest coupling of the sign opposite to its diagonal
     P: csr_array | None = None
     R: csr_array | None = None
+    below: Seam | None = None  # numbers P's columns, if they are not simply its own
 
     def transposed(self) -> "Level":
         """Return the level that A' would have."""
         P, R = (None if M is None else M.T.tocsr() for M in (self.R, self.P))
-        return Level(self.A.T.tocsr(), self.diagonal, self.strongest, P, R)
+        return Level(*self.seam.transposed(self.A), self.diagonal, self.strongest, P, R)
 
 
 # Sets a level's P, and its R unless that is P'. It is also told the level's entries as a share of the finest's.
 Coarsener = Callable[[Level, float], None]
 
 
-def level_of(A: csr_array) -> Level:
+def level_of(A: csr_array, seam: Seam | None = None) -> Level:
     """Return a level that has no coarser one yet."""
-    level = Level(A, np.empty(A.shape[0]), np.empty(A.shape[0]))
+    level = Level(A, seam or Seam(Layout(A.shape[0])), np.empty(A.shape[0]), np.empty(A.shape[0]))
     over_rows(coarsening.couplings, split_rows(A.indptr), rows_of(A), level.diagonal, level.strongest)
-    if not (level.diagonal.all() and np.isfinite(level.diagonal).all()):
+    if level.seam.layout.any(not (level.diagonal.all() and np.isfinite(level.diagonal).all())):
         raise Abandoned("one of its levels has a zero on the diagonal")
     return level
 
 
-def build_levels(A: csr_array, coarsen: Coarsener) -> list[Level]:
+def finest_level(system: StoredSystem) -> Level:
+    """Return the level of a system's own matrix."""
+    if not system.rows.distributed:
+        return level_of(system.own)
+    matrix: Any = system.matrix
+    seam = Cut(system.rows, matrix.halo.ghosts.astype(np.int64), matrix.halo)
+    return level_of(hstack([system.own, matrix.off.csr], "csr"), seam)
+
+
+def coarsest_rows(layout: Layout) -> int:
+    """Return the size at which coarsening stops. Every process then takes the whole of what is left."""
+    if not layout.distributed:
+        return _COARSEST
+    return max(_COARSEST, 100 * layout.processes, layout.size // (64 * layout.processes))
+
+
+def build_levels(finest: Level, coarsen: Coarsener) -> list[Level]:
     """Return the levels, finest first."""
-    levels, room = [level_of(A)], (_GROWTH - 1) * A.nnz + 10_000
-    while (fine := levels[-1]).A.shape[0] > COARSEST:
-        coarsen(fine, fine.A.nnz / A.nnz)
-        if fine.P is None or not 0 < fine.P.shape[1] < 0.9 * fine.P.shape[0]:
+    layout, levels = finest.seam.layout, [finest]
+    entries, room = layout.sum(finest.A.nnz), (_GROWTH - 1) * int(layout.max(finest.A.nnz)) + 10_000
+    while (rows := (fine := levels[-1]).seam.layout.size) > coarsest_rows(layout):
+        coarsen(fine, layout.sum(fine.A.nnz) / entries)
+        below = fine.below or Seam(Layout(0 if fine.P is None else fine.P.shape[1]))
+        if fine.P is None or not 0 < below.layout.size < 0.9 * rows:
             fine.P = fine.R = None
             break
         fine.R = fine.P.T.tocsr() if fine.R is None else fine.R
         try:
-            coarse = triple_product(fine.R, fine.A, fine.P, limit=room)
+            coarse, seam = fine.seam.projected(fine.R, fine.A, fine.P, below, room)
         except ResourceError as error:
             raise Abandoned("its coarse levels fill in") from error
         room -= coarse.nnz
-        levels.append(level_of(coarse))
+        levels.append(level_of(coarse, seam))
     return levels

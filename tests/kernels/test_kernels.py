@@ -13,7 +13,7 @@ from galerkin.kernels.products import sparse_product, triple_product
 from galerkin.resources import using_threads
 from galerkin.solvers.multigrid import coarseners
 from galerkin.solvers.multigrid.cycle import Cycle
-from galerkin.solvers.multigrid.hierarchy import build_levels
+from galerkin.solvers.multigrid.hierarchy import build_levels, level_of
 from tests.solvers.oracle import rational_residual
 from tests.systems import P
 
@@ -67,7 +67,9 @@ def test_a_cycle_is_symmetric_and_positive_across_the_threads_seams(coarsen):
     order = np.random.default_rng(0).permutation(200**2)
     V = np.random.default_rng(1).standard_normal((200**2, 16))
     with using_threads(4):
-        cycle = Cycle(build_levels(P(200)[order][:, order], coarsen), symmetric=True, reusable=False)
+        cycle = Cycle(
+            build_levels(level_of(P(200)[order][:, order]), coarsen), symmetric=True, reusable=False
+        )
     products = V.T @ cycle.solve(V)
     assert abs(products - products.T).max() < 1e-5 * abs(products).max()
     assert np.linalg.eigvalsh(products).min() > 0

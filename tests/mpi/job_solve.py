@@ -49,6 +49,35 @@ def methods():
     check(sp.block_array([[P(20), B.T], [B, None]]), method="iterative")
 
 
+def our_multigrid():
+    """Cutting the levels among the ranks costs few iterations, and keeps the cycle symmetric."""
+    field = finite_volumes(np.exp(gaussian(16, 16, 16)))
+    for K, method in (
+        (P(70), "cg+aggregation"),
+        (field, "cg+classical"),
+        (convection(60), "gmres+classical"),
+    ):
+        alone = gk.solve(K, gaussian(K.shape[0], 2)[:, 0], method=method, rtol=1e-9)
+        ours = check(K, method=method, rtol=1e-9)
+        assert ours.method == method and ours.iterations <= 1.3 * alone.iterations + 1, (ours, alone)
+    spread, V = Spread(4096), gaussian(4096, 3)
+    solver = gk.Solver(spread.mat(field), method="cg+aggregation")
+    solver.solve(V[spread.mine])
+    products = WORLD.allreduce(V[spread.mine].T @ solver._engine.precondition(V[spread.mine], False))
+    assert np.allclose(products, products.T, atol=1e-5 * products.max())
+    solver.update(spread.mat(1.1 * field))
+    assert error(spread.whole(solver.solve(spread.vec(V[:, 0])).x), reference(1.1 * field, V[:, 0])) < 1e-6
+    check(
+        P(60) + 100 * sp.diags_array(1.0 * (np.arange(3600) < 1900)), method="cg+classical"
+    )  # a rank runs dry
+    K, spread = P(250), Spread(250**2)
+    X = gaussian(250**2, 5)
+    solution = gk.solve(spread.mat(K), spread.mat(K @ X), certify=True)
+    gaps = np.abs(spread.whole(solution.x) - X).max(axis=0)
+    assert not SPREAD or solution.method == "cg+aggregation"
+    assert (gaps <= spread.agreed(solution.absolute_error_bound.tolist())).all() and gaps.max() < 1e-3
+
+
 def the_contract_holds():
     K, f = P(30), np.ones(900)
     K[0, 0] = f[0] = 1e12

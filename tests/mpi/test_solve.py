@@ -2,6 +2,7 @@ import pytest
 
 CHECKS = [
     "methods",
+    "our_multigrid",
     "the_contract_holds",
     "kinds_of_mat",
     "null_spaces",

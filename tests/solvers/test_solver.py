@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import aslinearoperator, cg, eigsh
 
 import galerkin as gk
-from galerkin.solvers.multigrid import hierarchy
+from galerkin.solvers.multigrid import seams
 from scripts.benchmarks.families import finite_volumes
 from tests.solvers.oracle import convection, error, reference
 from tests.systems import P, T
@@ -31,9 +31,9 @@ def gaussian(*shape, seed=0):
 @pytest.fixture
 def setups(monkeypatch):
     """Collects the sizes of the multigrid levels that are built."""
-    sizes, product = [], hierarchy.triple_product
+    sizes, product = [], seams.triple_product
     monkeypatch.setattr(
-        hierarchy, "triple_product", lambda R, A, P, limit: sizes.append(A.shape[0]) or product(R, A, P)
+        seams, "triple_product", lambda R, A, P, limit: sizes.append(A.shape[0]) or product(R, A, P)
     )
     return sizes
 

@@ -12,7 +12,7 @@ from galerkin.backends.petsc.objects import csr_arrays, destroying, new_mat
 
 
 class Halo:
-    """The `ghosts`: rising numbers of rows in a distributed layout that other processes hold."""
+    """The `ghosts`: the numbers of some rows in a distributed layout that other processes hold."""
 
     def __init__(self, ghosts: Array, layout: Any) -> None:
         self.ghosts, self.layout = ghosts, layout
@@ -21,10 +21,8 @@ class Halo:
             asked = _move(whole, "reduce", np.ones(len(ghosts)), layout.local_size) > 0
             places = _move(whole, "bcast", np.cumsum(asked, dtype=float) - 1, len(ghosts))
         self.shared = np.flatnonzero(asked)  # only these rows of ours ever travel
-        self._owners, self._places = (
-            owners,
-            places.astype(int),
-        )  # of each ghost, among its owner's shared rows
+        self._owners = owners
+        self._places = places.astype(int)  # of each ghost, among its owner's shared rows
         self.forest = self._forest(len(self.shared), owners, places)
         weakref.finalize(self, self.forest.destroy)  # which sends no message, so it need not wait for others
 
@@ -38,6 +36,18 @@ class Halo:
     def fetch(self, X: Array) -> Array:
         """Return the ghost rows of a vector or columns, given this process's own."""
         return _move(self.forest, "bcast", X[self.shared], len(self.ghosts))
+
+    def fetch_rows(self, shared: csr_array) -> csr_array:
+        """Return the ghost rows of a real sparse matrix, given its `shared` rows."""
+        extents = np.column_stack([shared.indptr[:-1], np.diff(shared.indptr)])
+        firsts, lengths = _move(self.forest, "bcast", extents, len(self.ghosts)).astype(int).T
+        starts = np.concatenate([[0], lengths.cumsum()])
+        places = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(lengths)
+        with destroying(self._forest(shared.nnz, self._owners.repeat(lengths), places)) as forest:
+            data, indices = _move(
+                forest, "bcast", np.column_stack([shared.data, shared.indices]), len(places)
+            ).T
+        return csr_array((data.copy(), indices.astype(int), starts), shape=(len(lengths), shared.shape[1]))
 
     def add(self, contributions: Array, X: Array) -> Array:
         """Add each process's contributions to ghost rows into the owner's X, and return it."""

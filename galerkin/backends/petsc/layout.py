@@ -11,6 +11,7 @@ from petsc4py import PETSc
 
 from galerkin.backends.checks import clean_dense
 from galerkin.backends.layout import Array, Layout
+from galerkin.backends.petsc.halo import Halo
 from galerkin.backends.petsc.objects import OPTIONS, PREFIX, check_scalars, new_mat
 from galerkin.errors import GalerkinError, InputError
 from galerkin.launch import node_share
@@ -123,10 +124,15 @@ class DistributedLayout(PetscLayout):
         self._mpi, self._add, self._larger = self._comm.tompi4py(), MPI.SUM, MPI.MAX
         self.starts, rank = np.cumsum([0, *self._mpi.allgather(int(local_size))]), self._mpi.rank
         self.size, self.start, self.stop = (int(self.starts[i]) for i in (-1, rank, rank + 1))
+        self.processes = self._mpi.size
         self.neighbours, self._cores = share or node_share(self._mpi)
 
     def split(self, local_size: int) -> "DistributedLayout":
         return DistributedLayout(self._comm, local_size, (self.neighbours, self._cores))
+
+    def halo(self, ghosts: Array) -> Halo:
+        """Set up the traffic of these rows, which other processes hold."""
+        return Halo(ghosts, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Layout, (self.local_size,)  # elsewhere there is no communicator, only this process's rows
