@@ -25,6 +25,14 @@ _UNCOUNTED = ("PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE", "PMI_ID")  # these give
 _MPIEXEC = {"OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_SIZE"}  # srun sets none of these
 # With more ranks than cores, MPICH's waiting ranks keep the working ones off them, unless it has these.
 YIELDING = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "8"}
+# Numerical libraries take their number of threads from these as they load.
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 APART = "To run independent copies, set GALERKIN_MPI=0."
 
 

@@ -14,8 +14,9 @@ from galerkin.core.operators import FixedPoint
 from galerkin.errors import InputError
 from galerkin.formats import collective
 from galerkin.formats.collective import Rows
-from galerkin.formats.converting import check_conversion, convert_file, summary
+from galerkin.formats.converting import convert_file, summary
 from galerkin.formats.inputs import PathLike, file_name
+from galerkin.formats.writing import check_results
 from galerkin.solvers.solution import Solution
 
 T = TypeVar("T")
@@ -78,7 +79,7 @@ class Cluster(Ranks):
 
     def convert(self, source: PathLike, target: PathLike, *, variable: str | None = None) -> str:
         team, source, target = self.team, file_name(source), file_name(target)
-        team.once(lambda: check_conversion(source, target))
+        team.once(lambda: check_results([target], inputs=[source]))
         located = collective.locate(team, source, variable)
         if not (located and collective.writes_by_rows(target, located.array.sparse)):
             return team.once(lambda: convert_file(source, target, variable=variable))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from galerkin.api.joining import joined
 from galerkin.api.solving import solve
 from galerkin.backends import Array
 from galerkin.backends.petsc.objects import COMPLEX
@@ -108,29 +109,9 @@ def _solve_columns(team: Team, K: Any, matrix: Any, F: Array, options: dict[str,
         solution.x.reshape(size, -1) if solution else np.empty((size, 0)), matrix.rows.starts.tolist()
     )
     parts = [part for part in team.all_of(solution and (replace(solution, x=None), message)) if part]
-    merged = replace(_merged([part for part, _ in parts]), x=x.reshape(F.shape))
+    merged = replace(joined([part for part, _ in parts]), x=x.reshape(F.shape))
     if unsolved := [part for part in parts if part[1]]:
         message = max(unsolved, key=lambda part: np.max(part[0].residual))[1]
         subject = failures.subject_of(np.flatnonzero(np.logical_not(merged.converged)), total)
         raise ConvergenceError(_SUBJECT.sub(subject, message, count=1), merged)
     return merged
-
-
-def _merged(parts: list[Solution]) -> Solution:
-    """Join the facts about consecutive groups of columns."""
-    if len(parts) == 1:
-        return parts[0]
-    fields: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts])
-        for name in vars(parts[0])
-        if all(isinstance(getattr(part, name), np.ndarray | list) for part in parts)
-    }
-    if any(part.absolute_error_bound is None for part in parts):
-        fields["absolute_error_bound"] = None
-    return replace(
-        parts[0],
-        **fields,
-        method=", ".join(dict.fromkeys(part.method for part in parts)),
-        singular=all(part.singular for part in parts),  # only then is every column of least norm
-        attempts=tuple(dict.fromkeys(attempt for part in parts for attempt in part.attempts)),
-    )

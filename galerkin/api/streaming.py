@@ -14,10 +14,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
+from galerkin.api.joining import joined
 from galerkin.api.solving import Solver
 from galerkin.backends import Array
 from galerkin.errors import GalerkinError, InputError, ResourceError
-from galerkin.formats import check_folder, replacing
+from galerkin.formats import check_results, replacing
 from galerkin.formats.inputs import PathLike, file_name, naming, peek
 from galerkin.formats.numpy_files import NpyHeader, read_npy_header
 from galerkin.kernels.blocks import WIDEST
@@ -62,10 +63,8 @@ class Columns:
         size = length * self.dtype.itemsize
         with naming(self.path), open(self.path, "rb") as file:
             for some in _slices(len(tile), max(1, _WINDOW // size)):
-                offset, shape = (
-                    self.header.offset + (lines.start + some.start) * size,
-                    (len(tile[some]), length),
-                )
+                offset = self.header.offset + (lines.start + some.start) * size
+                shape = len(tile[some]), length
                 try:
                     tile[some] = np.memmap(file, self.header.dtype, "r", offset, shape)[:, part]
                 except ValueError:
@@ -132,10 +131,8 @@ def map_columns(
     apply: Callable[[Array], Array], source: Columns, out: PathLike, dtype: Any, memory: float | None = None
 ) -> None:
     """Write `apply` of each panel of columns to `out`, whole or not at all. `dtype` is that of the map."""
-    name, dtype = (
-        file_name(out),
-        np.dtype(complex if "c" in (source.dtype.kind, np.dtype(dtype).kind) else float),
-    )
+    name = file_name(out)
+    dtype = np.dtype(complex if "c" in (source.dtype.kind, np.dtype(dtype).kind) else float)
     panels = _slices(source.count, _panel_width(source.rows * dtype.itemsize, memory))
     with replacing(name) as temporary, open(temporary, "r+b") as file:
         needed, free = source.rows * source.count * dtype.itemsize, shutil.disk_usage(temporary.parent).free
@@ -178,12 +175,9 @@ def solve_stream(
     that they name, and leave `out` as it was.
     """
     source, name = Columns(F), file_name(out)
-    check_folder(name)
     if not name.lower().endswith(".npy") or (os.path.exists(name) and not os.path.isfile(name)):
         raise InputError(f"{name}: streamed solutions go to a plain file whose name ends in .npy.")
-    origin = source.path or getattr(F, "filename", None)
-    if origin and os.path.exists(name) and os.path.exists(origin) and os.path.samefile(origin, name):
-        raise InputError(f"{name} holds the right-hand sides, which would be lost: choose another name.")
+    check_results([name], inputs=[source.path or getattr(F, "filename", None)])
     solver, options = (K, options) if isinstance(K, Solver) else (Solver(K, **options), {})
     solution = stream_through(solver, source, name, memory, adjoint=adjoint, **options)
     return replace(solution, x=np.load(name, mmap_mode="r"))
@@ -206,14 +200,10 @@ def stream_through(
         return solution.x
 
     map_columns(apply, source, out, solver.inverse().dtype, memory)
-    if (
-        parts[-1].singular and not parts[0].singular
-    ):  # what was solved before that showed is not of least norm
+    if parts[-1].singular and not parts[0].singular:  # the earlier solutions are not of least norm
         return stream_through(solver, source, out, memory, **options)
-    fields: dict[str, Any] = {}
-    for field, value in vars(parts[-1]).items():
-        if isinstance(value, np.ndarray):
-            joined = np.concatenate([getattr(part, field) for part in parts])
-            fields[field] = joined if len(source.shape) == 2 else joined.item()
-    attempts = tuple(dict.fromkeys(attempt for part in parts for attempt in part.attempts))
-    return replace(parts[-1], **fields, attempts=attempts)
+    whole = joined(parts)
+    if len(source.shape) == 2:
+        return whole
+    single = {name: value.item() for name, value in vars(whole).items() if isinstance(value, np.ndarray)}
+    return replace(whole, **single)

@@ -18,6 +18,7 @@ from galerkin.batch.fingerprints import Comparer
 from galerkin.batch.jobs import Job
 from galerkin.batch.records import FORMAT_VERSION, Outcome, Record, failure
 from galerkin.errors import InputError
+from galerkin.formats.outputs import same_file
 
 PRIVATE = ".galerkin"
 SUMMARIES = ("summary.csv", "summary.html")
@@ -56,14 +57,12 @@ class Folder:
         """Refuse a batch that would write over its own input."""
         names = [*SUMMARIES, *(job.stem + suffix for job in jobs for suffix in (".npy", ".json"))]
         outputs, folded = set(names), {_folded(name): name for name in names}
-        is_here = cache(
-            lambda folder: os.path.realpath(folder) == os.path.realpath(self.path) or _same(folder, self.path)
-        )
+        is_here = cache(lambda folder: same_file(folder, self.path))
         for path in {listing or "", *(path for job in jobs for path in job.files().values())} - {""}:
             for form in (path, os.path.realpath(path)) if os.path.islink(path) else (path,):
                 folder, name = os.path.split(form)
                 twin = is_here(folder) and folded.get(_folded(name))
-                if twin and (name in outputs or _same(form, os.path.join(self.path, twin))):
+                if twin and (name in outputs or same_file(form, os.path.join(self.path, twin))):
                     raise InputError(
                         f"{path} is an input, but {name} in {self.path} is a name that the batch writes to. "
                         "Choose another folder for the results."
@@ -183,7 +182,3 @@ class Folder:
         except OSError as error:
             return record if record["status"] == "failed" else failure(job, error)
         return record
-
-
-def _same(first: str, second: str) -> bool:
-    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)

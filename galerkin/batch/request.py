@@ -52,13 +52,9 @@ class Request:
 
 
 def _parse_shard(shard: Any) -> tuple[int, int]:
-    text = (
-        "/".join(map(str, shard))
-        if isinstance(shard, tuple | list)
-        else "0/1"
-        if shard is None
-        else str(shard)
-    )
+    if shard is None:
+        return 0, 1
+    text = "/".join(map(str, shard)) if isinstance(shard, tuple | list) else str(shard)
     match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
     if not match or int(match[1]) >= int(match[2]):
         raise InputError(f"the shard must be I/N with I from 0 to N - 1, such as 0/4, but it is {text!r}.")

@@ -17,10 +17,10 @@ from typing import Any
 
 from galerkin.batch.plan import Bundle
 from galerkin.batch.records import Record
+from galerkin.launch import THREAD_VARIABLES
 
 # Ctrl-C reaches every process on the terminal, but what to do about it is the parent's decision.
 _START = "import signal as s; s.signal(s.SIGINT, s.SIG_IGN); from galerkin.batch.worker import serve; serve()"
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 # Otherwise glibc hands each small job's buffers back to the system, and faults them in again for the next.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
@@ -34,7 +34,7 @@ class Worker:
     """The parent's end. `settings` are the arguments of a `Desk`."""
 
     def __init__(self, threads: int, *settings: Any) -> None:
-        environment = _ALLOCATOR | dict(os.environ) | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        environment = _ALLOCATOR | dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, str(threads))
         environment["GALERKIN_MPI"] = "0"
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         self._settings = settings

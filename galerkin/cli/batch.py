@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from galerkin.cli.output import print_json, showing_progress
+from galerkin.cli.options import (
+    Json,
+    argument,
+    destination,
+    flag,
+    option,
+)
+from galerkin.cli.output import show, showing_progress
 from galerkin.cli.ranks import collective
 
 
@@ -14,20 +21,19 @@ from galerkin.cli.ranks import collective
 def batch(
     jobs: Annotated[
         Path,
-        typer.Argument(
-            metavar="JOBS.csv",
-            help="The list, with columns name, matrix and rhs, and optionally rtol, atol, maxiter, basis, "
+        argument(
+            "JOBS.csv",
+            "The list, with columns name, matrix and rhs, and optionally rtol, atol, maxiter, basis, "
             "max_amplification, fixed_point and variable. Its paths start from its own folder.",
         ),
     ],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", help="Where the results go.")],
-    rtol: Annotated[float, typer.Option(metavar="X", help="The tolerance of jobs that give none.")] = 1e-8,
+    output: Annotated[str, destination("FOLDER", "Where the results go.")],
+    rtol: Annotated[float, option("X", "The tolerance of jobs that give none.")] = 1e-8,
     report_only: Annotated[
-        bool, typer.Option("--report-only", help="Make the a priori reports and solve nothing.")
+        bool, flag("--report-only", "Make the a priori reports and solve nothing.")
     ] = False,
     workers: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="The most jobs side by side. By default, one for each core."),
+        int | None, option("N", "The most jobs side by side. By default, one for each core.")
     ] = None,
     memory: Annotated[
         float | None,
@@ -36,13 +42,10 @@ def batch(
         ),
     ] = None,
     shard: Annotated[
-        str | None,
-        typer.Option(metavar="I/N", help="Do only part I of N, counting from 0, as in a job array."),
+        str | None, option("I/N", "Do only part I of N, counting from 0, as in a job array.")
     ] = None,
-    ranks_per_job: Annotated[
-        int, typer.Option(metavar="N", help="Under mpiexec, the ranks that solve each job together.")
-    ] = 1,
-    json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")] = False,
+    ranks_per_job: Annotated[int, option("N", "Under mpiexec, the ranks that solve each job together.")] = 1,
+    json: Json = False,
 ) -> None:
     """Solve a list of systems. Run it again to resume: finished jobs are kept."""
     from galerkin.batch.running import Request, execute
@@ -60,9 +63,6 @@ def batch(
     )
     with showing_progress():
         result, signal = execute(request)
-    if result and json:
-        print_json(result.to_dict())
-    elif result:
-        encoding = sys.stdout.encoding or "utf-8"
-        typer.echo(str(result).encode(encoding, "backslashreplace").decode(encoding))
+    if result:
+        show(result, json)
     raise typer.Exit(128 + signal if signal else 0 if result and result.ok else 1)

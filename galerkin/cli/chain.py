@@ -1,12 +1,20 @@
 """`galerkin chain`: report on a Markov chain."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from galerkin.cli.mdp import check_results
-from galerkin.cli.output import print_json, showing_progress
+from galerkin.cli.inputs import read_basis
+from galerkin.cli.options import (
+    Json,
+    Variable,
+    argument,
+    destination,
+    option,
+)
+from galerkin.cli.output import echo, print_json, showing_progress
 from galerkin.errors import InputError
 
 
@@ -28,8 +36,6 @@ def _values(P: Any, rewards: Any, targets: Any, discount: float | None) -> tuple
 
 
 def _worded(criterion: str, values: Any, bound: float) -> tuple[dict[str, Any], str]:
-    import math
-
     from galerkin.markov.wording import at_most, table
 
     figures = {
@@ -48,48 +54,34 @@ def _worded(criterion: str, values: Any, bound: float) -> tuple[dict[str, Any], 
 
 
 def chain(
-    transitions: Annotated[
-        Path, typer.Argument(metavar="P", help="The transition matrix, whose rows sum to 1.")
-    ],
+    transitions: Annotated[Path, argument("P", "The transition matrix, whose rows sum to 1.")],
     rewards: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Evaluate these: with --discount, until --targets, or else on average."
-        ),
+        Path | None, option("FILE", "Evaluate these: with --discount, until --targets, or else on average.")
     ] = None,
-    discount: Annotated[float | None, typer.Option(metavar="X", help="From 0 to 1.")] = None,
+    discount: Annotated[float | None, option("X", "From 0 to 1.")] = None,
     targets: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="States, counting from 0. Alone: the chance of reaching one."),
+        Path | None, option("FILE", "States, counting from 0. Alone: the chance of reaching one.")
     ] = None,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="OUT", help="Write the values, or else the stationary law."),
+        Path | None, destination("OUT", "Write the values, or else the stationary law.")
     ] = None,
     basis: Annotated[
-        str | None,
-        typer.Option(metavar="FILE|BUILDER", help="Bound the error of TD(lambda) on these features."),
+        str | None, option("FILE|BUILDER", "Bound the error of TD(lambda) on these features.")
     ] = None,
-    lam: Annotated[float | None, typer.Option(metavar="X", help="TD's lambda; by default 0.")] = None,
+    lam: Annotated[float | None, option("X", "TD's lambda; by default 0.")] = None,
     weights: Annotated[
-        str | None,
-        typer.Option(metavar="NAME|FILE", help="TD's weights: stationary (the default), uniform or visits."),
+        str | None, option("NAME|FILE", "TD's weights: stationary (the default), uniform or visits.")
     ] = None,
     max_amplification: Annotated[
         float | None,
-        typer.Option(
-            metavar="X", help="Recommend a lambda for this bound, and exit with status 1 if --lam misses it."
-        ),
+        option("X", "Recommend a lambda for this bound, and exit with status 1 if --lam misses it."),
     ] = None,
-    variable: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The matrix to take from a MAT file.")
-    ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")] = False,
+    variable: Variable = None,
+    json: Json = False,
 ) -> None:
     """Describe a Markov chain; on request evaluate it, and bound what TD(lambda) loses on it."""
     from galerkin import markov
-    from galerkin.cli.ranks import read_basis
-    from galerkin.formats import read_matrix, read_vectors, write_vectors
+    from galerkin.formats import check_results, read_matrix, read_vectors, write_vectors
     from galerkin.markov.td import WEIGHTS
 
     if basis is None and (lam, weights, max_amplification) != (None, None, None):
@@ -102,9 +94,7 @@ def chain(
         raise InputError("--discount needs --rewards to evaluate, or --basis to report on.")
     if targets and discount not in (None, 1):
         raise InputError("--targets asks for an undiscounted total or chance: leave --discount out.")
-    check_results(
-        [output], [transitions, rewards, targets, *(Path(name) for name in (basis, weights) if name)]
-    )
+    check_results([output], inputs=[transitions, rewards, targets, basis, weights])
     with showing_progress():
         P = read_matrix(transitions, variable=variable)
         g, goal = (None if path is None else read_vectors(path) for path in (rewards, targets))
@@ -133,7 +123,7 @@ def chain(
     if json:
         print_json(record)
     else:
-        typer.echo("\n\n".join(texts))
+        echo("\n\n".join(texts))
     if max_amplification is not None and report.amplification.upper > max_amplification:
         typer.echo(f"The amplification may be more than --max-amplification {max_amplification:g}.", err=True)
         raise typer.Exit(1)

@@ -3,67 +3,46 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from galerkin.cli.output import print_json, showing_progress
-from galerkin.errors import ConvergenceError, InputError
-
-
-def check_results(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    """Refuse, before any work, results that cannot be written or would replace an input or each other."""
-    from galerkin.cli.solve import check_result
-
-    wanted = [output for output in outputs if output]
-    for output in wanted:
-        check_result(output, inputs)
-    if len({output.resolve() for output in wanted}) < len(wanted):
-        raise InputError("two results would go to the same file: give each its own name.")
+from galerkin.cli.options import (
+    Json,
+    Threads,
+    argument,
+    destination,
+    flag,
+    option,
+)
+from galerkin.cli.output import show, showing_progress, showing_the_best
+from galerkin.errors import InputError
 
 
 def mdp(
     transitions: Annotated[
-        Path,
-        typer.Argument(
-            metavar="P", help="A row for each state and action, state by state; a column for each state."
-        ),
+        Path, argument("P", "A row for each state and action, state by state; a column for each state.")
     ],
-    rewards: Annotated[
-        Path, typer.Argument(metavar="REWARDS", help="A row for each state, a column for each action.")
-    ],
-    discount: Annotated[float, typer.Option(metavar="X", help="At least 0 and less than 1.")],
-    costs: Annotated[bool, typer.Option("--costs", help="REWARDS holds costs, to be minimised.")] = False,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="OUT", help="The file to write the values to.")
-    ] = None,
+    rewards: Annotated[Path, argument("REWARDS", "A row for each state, a column for each action.")],
+    discount: Annotated[float, option("X", "At least 0 and less than 1.")],
+    costs: Annotated[bool, flag("--costs", "REWARDS holds costs, to be minimised.")] = False,
+    output: Annotated[Path | None, destination("OUT", "The file to write the values to.")] = None,
     policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The file to write the actions to, counting from 0.")
+        Path | None, option("FILE", "The file to write the actions to, counting from 0.")
     ] = None,
-    tol: Annotated[float, typer.Option(metavar="X", help="The largest error allowed in any value.")] = 1e-6,
+    tol: Annotated[float, option("X", "The largest error allowed in any value.")] = 1e-6,
     method: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME", help="auto, value-iteration, policy-iteration or modified-policy-iteration."
-        ),
+        str, option("NAME", "auto, value-iteration, policy-iteration or modified-policy-iteration.")
     ] = "auto",
-    layout: Annotated[
-        str | None, typer.Option(metavar="NAME", help="action-state, if P's rows go action by action.")
-    ] = None,
+    layout: Annotated[str | None, option("NAME", "action-state, if P's rows go action by action.")] = None,
     pairs: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="If actions differ by state: each row's state and action, counting from 0."
-        ),
+        option("FILE", "If actions differ by state: each row's state and action, counting from 0."),
     ] = None,
-    threads: Annotated[
-        int | None, typer.Option(metavar="N", help="By default, every core available.")
-    ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")] = False,
+    threads: Threads = None,
+    json: Json = False,
 ) -> None:
     """Find the optimal values and policy of a Markov decision process, with proved bounds."""
-    from galerkin.formats import read_matrix, read_vectors, write_vectors
+    from galerkin.formats import check_results, read_matrix, read_vectors, write_vectors
     from galerkin.markov import MDP
 
-    check_results([output, policy], [transitions, rewards, pairs])
+    check_results([output, policy], inputs=[transitions, rewards, pairs])
     with showing_progress():
         P, payoffs = read_matrix(transitions), read_matrix(rewards)
         options: dict[str, Any] = {"costs" if costs else "rewards": payoffs, "layout": layout}
@@ -75,21 +54,12 @@ def mdp(
                     f"{pairs} needs {P.shape[0]} rows of a state and an action, but is {listed.shape}."
                 )
             options |= {"states": listed[:, 0], "actions": listed[:, 1]}
-        try:
+        with showing_the_best(json):
             solution = MDP(P, discount=discount, **options).solve(tol=tol, method=method, threads=threads)
-        except ConvergenceError as error:
-            if json:
-                print_json(error.solution.to_dict())
-            raise
         written = [
             (path, array) for path, array in ((output, solution.values), (policy, solution.policy)) if path
         ]
         for path, array in written:
             write_vectors(path, array)
-    if json:
-        print_json(solution.to_dict())
-    else:
-        notes = [f"Wrote {path}." for path, _ in written] or [
-            "Use -o and --policy to keep the values and actions."
-        ]
-        typer.echo("\n".join([str(solution), *notes]))
+    notes = [f"Wrote {path}." for path, _ in written]
+    show(solution, json, *notes or ["Use -o and --policy to keep the values and actions."])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from galerkin.errors import GalerkinError, InputError
+from galerkin.errors import ConvergenceError, GalerkinError, InputError
 from galerkin.progress import listening
 
 
@@ -36,6 +36,31 @@ def showing_progress() -> Iterator[None]:
 def print_json(record: dict[str, Any]) -> None:
     """Print one JSON object. A number that is not finite must already be None."""
     print(json.dumps(record, allow_nan=False, indent=2))
+
+
+def echo(text: object) -> None:
+    """Print text, with an escape for any character that stdout cannot take."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(str(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def show(result: Any, as_json: bool, *notes: str) -> None:
+    """Print a result as JSON, or as text with a line for each note."""
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        echo("\n".join([str(result), *notes]))
+
+
+@contextmanager
+def showing_the_best(as_json: bool) -> Iterator[None]:
+    """If the block does not converge and JSON is asked for, print the best that it reached."""
+    try:
+        yield
+    except ConvergenceError as error:
+        if as_json and error.solution is not None:
+            print_json(error.solution.to_dict())
+        raise
 
 
 def failure(error: GalerkinError | MemoryError) -> tuple[int, str]:

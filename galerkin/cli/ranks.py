@@ -11,12 +11,11 @@ from typing import Any, NoReturn, TypeVar
 from galerkin.api.ranks import OPTIONS, Ranks, ranks_on
 from galerkin.cli.output import failure
 from galerkin.errors import GalerkinError, InputError
-from galerkin.launch import APART, Launch, finishes, join, node_share
+from galerkin.launch import APART, THREAD_VARIABLES, Launch, finishes, join, node_share
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 COLLECTIVE: set[str] = set()
 PAUSE = 1.0  # seconds that a failed rank gives the others, first to arrive and then to speak up
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 _ranks = Ranks()
 
 
@@ -32,18 +31,6 @@ def collective(command: Command) -> Command:
 def current_ranks() -> Ranks:
     """Return the processes that run this command."""
     return _ranks
-
-
-def read_basis(text: str, K: Any, names: tuple[str, ...] = ()) -> Any:
-    """Return a builder or one of `names` as it is, and otherwise the columns for K in the file of that name."""
-    from galerkin.api.bases import BUILDERS, is_builder
-
-    if text.lower() in names or is_builder(text):
-        return text.lower()
-    if not _ranks.once(lambda: os.path.exists(os.path.expanduser(text))):
-        choices = ", ".join([*names, *(f"{builder}:SIZE" for builder in BUILDERS)])
-        raise InputError(f"{text!r} is neither a file nor one of {choices}.")
-    return _ranks.read_basis(text, K)
 
 
 def without_petsc_options(words: list[str]) -> list[str]:
@@ -99,7 +86,7 @@ class _Job:
                 f"the ranks were given different arguments, so they cannot work together. {APART}"
             )
         threads = node_share(self.world)[1]
-        for name in _THREAD_VARIABLES:  # libraries read these as they load, which is yet to come
+        for name in THREAD_VARIABLES:  # no numerical library has been loaded yet
             asked = os.environ.get(name, "")
             os.environ[name] = str(min(int(asked) or threads, threads) if asked.isdecimal() else threads)
         _ranks = ranks_on(self.world, self.abort)

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from galerkin.formats.outputs import check_folder, replacing
     from galerkin.formats.reading import read_matrix, read_system, read_vectors
-    from galerkin.formats.writing import check_output, write_matrix, write_vectors
+    from galerkin.formats.writing import check_output, check_results, write_matrix, write_vectors
 
 __all__ = [
     "check_folder",
     "check_output",
+    "check_results",
     "read_matrix",
     "read_system",
     "read_vectors",
@@ -25,5 +26,5 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         for home in ("outputs", "reading", "writing"):
             if hasattr(module := import_module(f"{__name__}.{home}"), name):
-                return getattr(module, name)
+                return globals().setdefault(name, getattr(module, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

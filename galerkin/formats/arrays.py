@@ -1,14 +1,14 @@
 """Build arrays from what a file holds, checking each claim before memory is taken for it."""
 
 import math
-from collections.abc import Callable
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
-from galerkin.backends.checks import check_finite, check_index_range, clean_csr
+from galerkin.backends.checks import check_finite, check_index_range, clean_dense
 from galerkin.errors import InputError
 from galerkin.formats.sizes import check_fits, size_of
 from galerkin.kernels.threads import over_rows
@@ -16,24 +16,6 @@ from galerkin.resources import thread_count
 
 Array = NDArray[Any]
 Matrix = Any  # a NumPy array or a SciPy sparse array
-
-
-class Variable(NamedTuple):
-    """An array in a file, which is not read until `load` is called."""
-
-    shape: tuple[int, ...]
-    sparse: bool
-    load: Callable[[], Matrix]
-    clean: bool = False  # known to be finite, in double precision and, if sparse, canonical CSR
-
-    @classmethod
-    def of(cls, value: Matrix, *, clean: bool = False) -> "Variable":
-        return cls(value.shape, sp.issparse(value), lambda: value, clean)
-
-
-# What every reader returns. Where the format says which array plays which part, it has one of these names.
-Variables = dict[str, Variable]
-MATRIX, RHS = "matrix", "rhs"
 
 
 def check_sparse_shape(shape: tuple[int, int], entries: int) -> None:
@@ -61,6 +43,22 @@ def take(stream: BinaryIO, dtype: DTypeLike, count: int) -> Array:
     if stream.readinto(items.view(np.uint8)) != size:  # type: ignore[attr-defined]
         raise InputError("it became shorter while it was being read.")
     return items if dtype.isnative else items.byteswap(inplace=True).view(dtype.newbyteorder())
+
+
+def in_blocks(offset: int, array: Array, dtype: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
+    """Yield an array as `dtype`, row after row, a few megabytes at a time, with the offset of each block."""
+    step = max(1, 2**20 * len(array) // max(array.size, 1))
+    for start in range(0, len(array), step):
+        block = np.ascontiguousarray(array[start : start + step], dtype)
+        yield offset, block
+        offset += block.nbytes
+
+
+def checked_dense(value: Any, first_row: int = 0) -> Array:
+    """Return finite numbers in double precision, or in single, which tells a solver how they were rounded."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        clean = clean_dense(value, "the array", first_row)
+    return value if type(value) is np.ndarray and value.dtype in (np.float32, np.complex64) else clean
 
 
 def complex_from(real: Array, imaginary: Array) -> Array:
@@ -126,10 +124,27 @@ def from_entries(
         off = below | above
         rows, columns = np.concatenate((rows, columns[off])), np.concatenate((columns, rows[off]))
         values = np.concatenate((values, mirrored(values[off], symmetry)))
-    threads = min(thread_count(), 4)
-    if threads > 1 and len(rows) > 2**20 and (abs(rows[1::1024] - rows[:-1:1024]) > 2**14).mean() > 0.7:
+    shuffled = len(rows) > 2**20 and (abs(rows[1::1024] - rows[:-1:1024]) > 2**14).mean() > 0.7
+    if shuffled and (threads := min(thread_count(), 4)) > 1:
         return _in_bands(shape, rows, columns, values, threads)
-    return clean_csr(sp.coo_array((values, (rows, columns)), shape=shape), "the matrix")
+    return _sorted(shape, rows, columns, values)
+
+
+def _sorted(
+    shape: tuple[int, int], rows: Array, columns: Array, values: Array, first: int = 0
+) -> sp.csr_array:
+    """Return canonical, finite CSR, which may take over the arrays. Messages number its rows from `first`."""
+    values = np.ascontiguousarray(values, np.result_type(values, np.float64))
+    if (rows[1:] >= rows[:-1]).all():
+        starts = rows.searchsorted(np.arange(shape[0] + 1, dtype=rows.dtype)).astype(columns.dtype)
+        matrix = sp.csr_array((values, np.ascontiguousarray(columns), starts), shape=shape)
+    else:
+        matrix = sp.csr_array((values, (rows, columns)), shape=shape)
+    matrix.sum_duplicates()
+    check_finite(matrix, "the matrix", first)
+    if not matrix.data.all():
+        matrix.eliminate_zeros()
+    return matrix
 
 
 def _in_bands(
@@ -137,16 +152,10 @@ def _in_bands(
 ) -> sp.csr_array:
     """Sort bands of rows on threads. In one piece, many entries in no order would miss the cache."""
 
-    values = values.astype(np.result_type(values, np.float64), copy=False)
-
     def band(first: int, last: int) -> sp.csr_array:
         chosen = np.flatnonzero((rows >= first) & (rows < last))
-        entries = values.take(chosen), (rows.take(chosen) - first, columns.take(chosen))
-        part = sp.coo_array(entries, shape=(last - first, shape[1])).tocsr()
-        check_finite(part, "the matrix", first)
-        if not part.data.all():
-            part.eliminate_zeros()
-        return part
+        entries = rows.take(chosen) - first, columns.take(chosen), values.take(chosen)
+        return _sorted((last - first, shape[1]), *entries, first)
 
     def two_bands(first: int, last: int) -> list[sp.csr_array]:
         return [band(first, (first + last) // 2), band((first + last) // 2, last)]

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 from collections import Counter
 from itertools import islice
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from galerkin.errors import InputError
 from galerkin.formats.inputs import PathLike, opened
 from galerkin.formats.sizes import check_fits, read_bytes
+from galerkin.formats.text import decoded, plain
 
 _END = "\uffff"  # not a character, so it is in no text
 
@@ -28,20 +28,15 @@ class Sheet(NamedTuple):
 def read_sheet(path: PathLike) -> Sheet:
     """Return the cells of a file in UTF-8, UTF-16 or Windows-1252, separated by tabs, ";", "|" or commas."""
     with opened(path) as stream:
-        return parse_sheet(read_bytes(stream))
+        return parse_sheet(plain(read_bytes(stream)))
 
 
 def parse_sheet(data: bytes) -> Sheet:
+    """Return the cells of text that is `plain`."""
     check_fits(10 * len(data) + 800 * data.count(b"\n"), "splitting its text into cells")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError("it is a workbook, not text. Save it as CSV.")
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:  # Excel's plain "CSV"; statistical detectors mistake short UTF-8 files for it
-        text = data.decode("cp1252", "replace")
-    if "\0" in text:
-        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252.")
-    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+    text = decoded(data).lstrip("\ufeff")
     if stated := re.match(r'"?sep=(.)"?\1*\n', text):  # Excel's own way to say it
         separator: str | None = stated[1]
         text = text[stated.end() - 1 :]
@@ -52,7 +47,7 @@ def parse_sheet(data: bytes) -> Sheet:
     reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator or "\t", skipinitialspace=True)
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            cells = list(map(str.strip, record))
             while cells and not cells[-1]:
                 cells.pop()
             if cells == [_END]:
@@ -70,6 +65,9 @@ def _separator(text: str) -> str | None:
     unquoted = re.sub(r'"[^"]*"', "q", text[: 2**16])
     lines = list(islice(filter(None, map(str.strip, unquoted.split("\n"))), 200))
     lines = [line for line in lines if not line.startswith(("# ", "%"))]
+    numeric = [k for k, line in enumerate(lines) if re.fullmatch(r"[-+.]*[0-9][-+.0-9eEdD \t;|,]*", line)]
+    if 2 * len(numeric) > len(lines) and not any(mark in lines[k] for k in numeric for mark in "\t;|,"):
+        lines = lines[numeric[0] :]  # the comma in a title separates nothing
     counts = Counter(mark for line in lines for mark in "\t;|," if mark in line)
     if not counts:
         return None

@@ -13,16 +13,18 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from galerkin.backends.checks import check_finite, check_index_range, clean_dense
+from galerkin.backends.checks import check_finite, check_index_range
 from galerkin.backends.csr import compact
 from galerkin.backends.petsc.objects import check_indices
 from galerkin.backends.petsc.team import stacked
 from galerkin.errors import GalerkinError, InputError
 from galerkin.formats import petsc, reading, writing
-from galerkin.formats.arrays import MATRIX, Array, Matrix, Variable, check_fits, dense
+from galerkin.formats.arrays import Matrix, checked_dense, dense
 from galerkin.formats.inputs import PathLike, file_name, naming, peek
 from galerkin.formats.numpy_files import NpyHeader, npy_pieces, read_npy_header
 from galerkin.formats.outputs import replacing
+from galerkin.formats.sizes import check_fits
+from galerkin.formats.variables import MATRIX, Variable, matrix_name, rhs_name, vectors_name
 from galerkin.progress import announce
 from galerkin.resources import using_memory
 
@@ -30,7 +32,6 @@ if TYPE_CHECKING:
     from galerkin.backends.petsc.team import Team
 
 Stored = NpyHeader | petsc.PetscArray
-_PETSC_SUFFIXES = (".petsc", ".bin", ".dat")
 
 
 class Rows(NamedTuple):
@@ -66,8 +67,8 @@ def _look_inside(name: str, variable: str | None, vectors: bool) -> Located | No
             arrays, variables = petsc.petsc_arrays(stream), petsc.read_petsc(stream)
         else:
             return None
-        chosen = (reading.vectors_name if vectors else reading.matrix_name)(variables, variable)
-        shape, rhs = arrays[chosen].shape, reading.rhs_name(variables, chosen)
+        chosen = (vectors_name if vectors else matrix_name)(variables, variable)
+        shape, rhs = arrays[chosen].shape, rhs_name(variables, chosen)
         return Located(arrays[chosen], arrays.get(rhs or "")) if len(shape) in (1, 2) and all(shape) else None
 
 
@@ -110,13 +111,6 @@ def _sparse_rows(team: "Team", name: str, stored: petsc.PetscObject, first: int,
     return rows
 
 
-def _clean(array: Array, first: int) -> Array:
-    """Check dense rows as a whole array is checked. Single precision is kept."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        clean = clean_dense(array, "the array", first)
-    return array if array.dtype in (np.float32, np.complex64) else clean
-
-
 def read_located(team: "Team", name: str, stored: Stored, *, vectors: bool = False) -> Rows:
     """Read and check this rank's rows. A dense array, or any with `vectors`, is shaped as by `read_vectors`."""
     announce(f"Reading {name}")
@@ -128,7 +122,7 @@ def read_located(team: "Team", name: str, stored: Stored, *, vectors: bool = Fal
                 local = dense(local)
     else:
         with _reading(team, name) as stream:
-            local = _clean(stored.read(stream, first, last), first)
+            local = checked_dense(stored.read(stream, first, last), first)
     if isinstance(stored, petsc.PetscArray) and stored.shape[1:] == (1,) and not sp.issparse(local):
         local = local.ravel()
     return Rows(local, stored.shape[0])
@@ -175,7 +169,7 @@ def read_vectors(team: "Team", path: PathLike, variable: str | None) -> Rows:
 
 def writes_by_rows(name: str, sparse: bool) -> bool:
     """Say whether each rank can write its own rows of a file with this name."""
-    return name.lower().endswith(_PETSC_SUFFIXES if sparse else (".npy", *_PETSC_SUFFIXES))
+    return name.lower().endswith(petsc.SUFFIXES if sparse else (".npy", *petsc.SUFFIXES))
 
 
 def write_rows(team: "Team", path: PathLike, local: Matrix) -> None:
@@ -188,7 +182,7 @@ def write_rows(team: "Team", path: PathLike, local: Matrix) -> None:
         return
     if not sparse:
         with team.together(), naming(name):
-            local = _clean(local.astype(np.result_type(*types), copy=False), sum(heights[: team.rank]))
+            local = checked_dense(local.astype(np.result_type(*types), copy=False), sum(heights[: team.rank]))
 
     def put(temporary: str, rank: int, rows: Matrix) -> None:
         place = rows, sum(heights[:rank]), sum(heights)

@@ -1,20 +1,10 @@
 """Copy one array from a file to another format."""
 
-import os
-
 import scipy.sparse as sp
 
-from galerkin.errors import InputError
 from galerkin.formats.inputs import PathLike, file_name
 from galerkin.formats.reading import read_stored
-from galerkin.formats.writing import check_output, write_matrix, write_vectors
-
-
-def check_conversion(source: str, target: str) -> None:
-    """Refuse a target that cannot be written, or that is the source."""
-    check_output(target)
-    if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
-        raise InputError(f"{target} is the input too, which may hold more than is copied. Give another name.")
+from galerkin.formats.writing import check_results, write_matrix, write_vectors
 
 
 def summary(shape: tuple[int, ...], entries: int | None, target: str, rhs_left: str | None) -> str:
@@ -30,7 +20,7 @@ def summary(shape: tuple[int, ...], entries: int | None, target: str, rhs_left: 
 def convert_file(source: PathLike, target: PathLike, *, variable: str | None = None) -> str:
     """Write the array in `source` to `target`, and return a sentence that says what was written."""
     source, target = file_name(source), file_name(target)
-    check_conversion(source, target)
+    check_results([target], inputs=[source])
     value, rhs_left = read_stored(source, variable=variable)
     (write_vectors if value.ndim == 1 else write_matrix)(target, value)
     return summary(value.shape, value.nnz if sp.issparse(value) else None, target, rhs_left)

@@ -11,19 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from galerkin.errors import InputError
-from galerkin.formats.arrays import (
-    MATRIX,
-    RHS,
-    Array,
-    Matrix,
-    Variable,
-    Variables,
-    check_sparse_shape,
-    complex_from,
-    from_entries,
-)
+from galerkin.formats.arrays import Array, Matrix, check_sparse_shape, complex_from, from_entries
+from galerkin.formats.numerals import FORTRAN_EXPONENTS, is_finite_number, not_a_number
 from galerkin.formats.sizes import read_bytes
-from galerkin.formats.text import FORTRAN_EXPONENTS, is_finite_number, not_a_number, plain, quoted
+from galerkin.formats.text import plain, quoted
+from galerkin.formats.variables import MATRIX, RHS, Variable, Variables
 
 HEADER = re.compile(
     rb"[^\n]*\n[ \t0-9]*\n[ \t]*([rcipq])([suhzr])([ae])((?:[ \t]+[0-9]{1,14}){3})\b", re.IGNORECASE

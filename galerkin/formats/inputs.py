@@ -6,7 +6,6 @@ import io
 import lzma
 import os
 import re
-import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ ALWAYS_UNPACKED = 2**28  # bytes; beyond this, a stream may grow by no more than
 MAX_EXPANSION = 200
 
 _COMPRESSIONS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]": bz2, rb"\xfd7zXZ\x00": lzma}
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile)
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile)
 
 
 def file_name(path: PathLike) -> str:
@@ -98,13 +97,15 @@ def _in_memory(source: IO[bytes], limit: int | None) -> BinaryIO:
 
 def tar_members(stream: BinaryIO) -> dict[str, Any]:
     """Return, for each plain file in a tar archive, a function that gives its content in memory."""
+    import tarfile  # slow to load, and seldom needed
+
     if size_of(stream) % tarfile.BLOCKSIZE:
         raise InputError("the archive is cut short: it ends inside a block.")
     try:
         archive = tarfile.TarFile(fileobj=stream)  # holds nothing but the caller's stream
         members = [member for member in archive if member.isfile() and not member.issparse()]
-    except ValueError as error:
-        raise tarfile.ReadError(error) from None
+    except (ValueError, tarfile.TarError) as error:
+        raise InputError(f"the archive is cut short or damaged ({error}).") from None
     stream.seek(archive.offset)
     if stream.read(2 * tarfile.BLOCKSIZE) != bytes(2 * tarfile.BLOCKSIZE):  # tarfile stops here in silence
         raise InputError("the archive is cut short or damaged: its end mark is missing.")

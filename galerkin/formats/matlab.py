@@ -1,6 +1,8 @@
 """MAT files of versions 4 to 7, as MathWorks' "MAT-File Format" lays them out.
 
-SciPy's compiled reader trusts the type codes and sizes in a file, and a damaged one ends the process.
+`scipy.io.loadmat` cannot serve: its compiled reader trusts the type codes and sizes in a file, so that one
+wrong byte in a tag ends the process with a segmentation fault (SciPy 1.18). To check the tags beforehand
+takes nearly all of this parser, and to call it in another process takes half a second for each file.
 """
 
 import io
@@ -17,18 +19,16 @@ from galerkin.errors import InputError
 from galerkin.formats.arrays import (
     Array,
     Matrix,
-    Variable,
-    Variables,
-    check_fits,
     check_sparse_shape,
     complex_from,
     from_compressed,
     from_entries,
-    size_of,
     take,
 )
 from galerkin.formats.inputs import peek
 from galerkin.formats.matlab_hdf5 import read_hdf5
+from galerkin.formats.sizes import check_fits, size_of
+from galerkin.formats.variables import Variable, Variables
 
 MAX_DEPTH = 8  # of structs within structs
 _TYPES = {

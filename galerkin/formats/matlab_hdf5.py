@@ -14,7 +14,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from galerkin.errors import InputError
-from galerkin.formats.arrays import Array, Matrix, Variable, Variables, complex_from, from_compressed, size_of
+from galerkin.formats.arrays import Array, Matrix, complex_from, from_compressed
+from galerkin.formats.sizes import size_of
+from galerkin.formats.variables import Variable, Variables
 from galerkin.resources import available_memory
 
 SECONDS = 60  # allowed to the worker, and one more for each megabyte of the file

@@ -12,20 +12,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from galerkin.errors import InputError
-from galerkin.formats.arrays import (
-    Array,
-    Matrix,
-    check_fits,
-    check_sparse_shape,
-    complex_from,
-    from_entries,
-    mirrored,
-    size_of,
-)
+from galerkin.formats.arrays import Array, Matrix, check_sparse_shape, complex_from, from_entries, mirrored
 from galerkin.formats.inputs import peek
+from galerkin.formats.numerals import is_finite_number, load_table, not_a_number
 from galerkin.formats.scanning import BLOCK, ProvenLines
-from galerkin.formats.sizes import read_bytes
-from galerkin.formats.text import is_finite_number, load_table, not_a_number, plain, quoted
+from galerkin.formats.sizes import check_fits, read_bytes, size_of
+from galerkin.formats.text import plain, quoted
 from galerkin.resources import thread_count
 
 # Comments may come first. The rest of the line is taken as the banner only if a known word starts it.
@@ -33,7 +25,7 @@ _BANNER = re.compile(
     rb"\s*+(?:%[^\n]*+\n\s*+)*?(?:%%[ \t]*MatrixMarket|%+[ \t]*Matrix ?Market(?=[ \t]+(?:matrix|vector)))",
     re.IGNORECASE,
 )
-_SMALL = 2**15  # bytes, below which setting up SciPy's parser takes longer than parsing
+_SMALL = 2**14  # bytes, below which setting up SciPy's parser takes longer than parsing
 _BANNER_WORDS = (
     ("matrix", "vector"),
     ("coordinate", "array"),

@@ -14,19 +14,9 @@ import scipy.sparse as sp
 from numpy.lib import format as npy
 
 from galerkin.errors import InputError
-from galerkin.formats.arrays import (
-    MATRIX,
-    Array,
-    Matrix,
-    Variable,
-    Variables,
-    check_fits,
-    check_sparse_shape,
-    from_compressed,
-    size_of,
-    take,
-)
-from galerkin.formats.petsc import in_blocks
+from galerkin.formats.arrays import Array, Matrix, check_sparse_shape, from_compressed, in_blocks, take
+from galerkin.formats.sizes import check_fits, size_of
+from galerkin.formats.variables import MATRIX, Variable, Variables
 
 
 class NpyHeader(NamedTuple):

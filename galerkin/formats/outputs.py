@@ -1,7 +1,6 @@
 """Make a file appear whole or not at all."""
 
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +9,13 @@ from pathlib import Path
 
 from galerkin.errors import GalerkinError, InputError
 from galerkin.formats.inputs import PathLike, file_name
+
+
+def same_file(first: str, second: str) -> bool:
+    """Say whether two names lead to one file or folder, which need not exist yet."""
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return os.path.normcase(os.path.realpath(first)) == os.path.normcase(os.path.realpath(second))
 
 
 def _is_device(name: str) -> bool:
@@ -22,7 +28,7 @@ def _reserve(name: str) -> Path:
         raise InputError(f"{name}: cannot be written: it is a folder. Give a file name.")
     folder = Path(tempfile.gettempdir()) if _is_device(name) else Path(os.path.realpath(name)).parent
     suffix = Path(name).suffix
-    temporary = folder / f".galerkin-{secrets.token_hex(8)}{suffix if len(suffix) < 10 else ''}"
+    temporary = folder / f".galerkin-{os.urandom(8).hex()}{suffix if len(suffix) < 10 else ''}"
     try:
         with suppress(FileNotFoundError):
             os.stat(name)  # raises if the name is too long for the file system

@@ -13,19 +13,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from galerkin.errors import InputError
-from galerkin.formats.arrays import (
-    MATRIX,
-    RHS,
-    Array,
-    Matrix,
-    Variable,
-    Variables,
-    check_sparse_shape,
-    from_compressed,
-    size_of,
-    take,
-)
+from galerkin.formats.arrays import Array, Matrix, check_sparse_shape, from_compressed, in_blocks, take
+from galerkin.formats.sizes import size_of
+from galerkin.formats.variables import MATRIX, RHS, Variable, Variables
 
+SUFFIXES = (".petsc", ".bin", ".dat")
 _VEC, _MAT, _IS = 1211214, 1211216, 1211218
 _CLASS_IDS = range(1211211, 1211226)
 _DENSE = -1  # stands in place of a Mat's number of entries
@@ -232,15 +224,6 @@ def petsc_pieces(
         )
     else:
         yield from in_blocks(body + first * math.prod(shape[1:]) * scalar.itemsize, rows, scalar)
-
-
-def in_blocks(offset: int, array: Array, dtype: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
-    """Yield an array as `dtype`, row after row, a few megabytes at a time, with the offset of each block."""
-    step = max(1, 2**20 * len(array) // max(array.size, 1))
-    for start in range(0, len(array), step):
-        block = np.ascontiguousarray(array[start : start + step], dtype)
-        yield offset, block
-        offset += block.nbytes
 
 
 def write_petsc(stream: BinaryIO, value: Matrix) -> None:

@@ -1,4 +1,4 @@
-"""Recognise a file by its content, and pick from it the array that is asked for."""
+"""Recognise a file by its content, and read from it the array that is asked for."""
 
 import posixpath
 import re
@@ -8,15 +8,16 @@ from typing import BinaryIO
 import numpy as np
 import scipy.sparse as sp
 
-from galerkin.backends.checks import clean_csr, clean_dense
+from galerkin.backends.checks import clean_csr
 from galerkin.errors import InputError
 from galerkin.formats import harwell_boeing, matlab, matrix_market, numpy_files, petsc, tables
-from galerkin.formats.arrays import MATRIX, RHS, Array, Matrix, Variable, Variables, check_fits, dense
+from galerkin.formats.arrays import Array, Matrix, checked_dense, dense
 from galerkin.formats.inputs import PathLike, file_name, naming, opened, peek, tar_members
+from galerkin.formats.sizes import check_fits
 from galerkin.formats.text import plain
+from galerkin.formats.variables import MATRIX, RHS, Variable, Variables, matrix_name, rhs_name, vectors_name
 from galerkin.progress import announce
 
-_RHS_NAMES = ("b", "f", "F", "rhs", "RHS")
 _MATRIX_SUFFIX = re.compile(r"\.(mtx|mm|rb|hb|[rcpi][suhzr]a)(\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
 _FOREIGN = {
     b"\x80": "a pickle, which is never loaded",
@@ -146,91 +147,19 @@ def _archive(stream: BinaryIO) -> Variables:
     return variables
 
 
-def _choices(variables: Variables) -> str:
-    names: dict[int, str] = {}
-    for name, variable in variables.items():
-        names.setdefault(
-            id(variable), f"{name!r} ({' by '.join(map(str, variable.shape))})".removesuffix(" ()")
-        )
-    return ", ".join(list(names.values())[:20]) + ", ..." * (len(names) > 20)
-
-
-def _named(variables: Variables, variable: str | None) -> Variables:
-    """Return the array with this name, or those in the struct with this name, or all."""
-    if not variables:
-        raise InputError("it holds no array of numbers.")
-    if variable is None:
-        return variables
-    if str(variable) in variables:
-        return {str(variable): variables[str(variable)]}
-    if fields := {name: item for name, item in variables.items() if name.startswith(f"{variable}.")}:
-        return fields
-    if list(variables) == [MATRIX]:
-        raise InputError(f"it holds one array, so leave out the variable {variable!r}.")
-    raise InputError(f"it has no array of numbers named {variable!r}, only {_choices(variables)}.")
-
-
-def _undecided(variables: Variables) -> InputError:
-    return InputError(f"it holds {_choices(variables)}. Name one, with variable= or --variable.")
-
-
-def matrix_name(variables: Variables, variable: str | None) -> str:
-    """Pick the only array; or else the only one that is not a scalar, not a vector, square or sparse."""
-    variables = _named(variables, variable)
-    if MATRIX in variables:
-        return MATRIX
-    arrays = [name for name, item in variables.items() if max(item.shape, default=1) > 1]
-    wide = [name for name in arrays if len(variables[name].shape) == 2 and min(variables[name].shape) > 1]
-    square = [name for name in wide if len(set(variables[name].shape)) == 1]
-    sparse = [name for name in wide if variables[name].sparse]
-    for names in (list(variables), arrays, wide, square or sparse):
-        if len(names) == 1:
-            return names[0]
-    raise _undecided(variables)
-
-
-def rhs_name(variables: Variables, matrix: str) -> str | None:
-    """Return the name of the one right-hand side that stands beside a matrix and has its length."""
-    if variables.get(MATRIX) is variables[matrix] and RHS in variables:
-        return RHS
-    rows = variables[matrix].shape[:1]
-    beside = [matrix[: matrix.rfind(".") + 1] + name for name in _RHS_NAMES]
-    names = [
-        name
-        for name in beside
-        if name in variables
-        and name != matrix
-        and (variables[name].shape[:1] == rows or variables[name].shape == (1, *rows))
-    ]
-    return names[0] if len(names) == 1 else None
-
-
-def vectors_name(variables: Variables, variable: str | None) -> str:
-    variables = _named(variables, variable)
-    if RHS in variables:
-        return RHS
-    arrays = [name for name, item in variables.items() if max(item.shape, default=1) > 1]
-    called_rhs = [name for name in variables if name.rpartition(".")[2] in _RHS_NAMES]
-    for names in (list(variables), arrays, called_rhs, [MATRIX] * (MATRIX in variables)):
-        if len(names) == 1:
-            return names[0]
-    raise _undecided(variables)
-
-
 def _checked(variable: Variable) -> Matrix:
-    """Load an array. Single precision is kept, since it tells a solver how the entries were rounded."""
+    """Load an array and check its entries. Single precision is kept."""
     value = variable.load()
     if variable.clean:
         return value
     if value.ndim > 2:
         raise InputError(f"it holds an array of shape {value.shape}, not a matrix or a vector.")
-    single = value.dtype in (np.float32, np.complex64)
     if value.dtype not in (np.float64, np.complex128):
         check_fits(16 * value.size, "converting it to double precision")
+    if not sp.issparse(value):
+        return checked_dense(np.atleast_1d(value))
+    single = value.dtype in (np.float32, np.complex64)
     with np.errstate(over="ignore", invalid="ignore"):
-        if not sp.issparse(value):
-            clean = clean_dense(np.atleast_1d(value), "the array")
-            return np.atleast_1d(value) if single else clean
         clean = clean_csr(value.reshape(-1, 1) if value.ndim == 1 else value, "the matrix")
         exact = single and np.array_equal(clean.data, clean.data.astype(value.dtype))
     return clean.astype(value.dtype) if exact else clean

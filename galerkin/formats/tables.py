@@ -1,7 +1,8 @@
 """Vectors and dense matrices as plain text or CSV, one row to a line."""
 
-import cmath
+import io
 import re
+from itertools import islice
 from typing import BinaryIO
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from galerkin.errors import InputError
 from galerkin.formats.arrays import Array
 from galerkin.formats.cells import Row, Sheet, parse_sheet
+from galerkin.formats.numerals import load_table, parse_cells
 from galerkin.formats.sizes import read_bytes
-from galerkin.formats.text import NUMBER, load_table, not_a_number, plain, quoted
+from galerkin.formats.text import plain, quoted
 
 # What is, or was meant to be, a number: a row that has one is not a heading.
 _VALUE = re.compile(
@@ -18,34 +20,55 @@ _VALUE = re.compile(
     re.IGNORECASE,
 )
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?]|#{4,})$")
-_SPELLINGS = str.maketrans("−–dDEiIJ\xa0\u202f\u2009’'", "--eeejjj     ")
-_GROUPED = {
-    decimal: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}([{marks}])[0-9]{{3}}(\1[0-9]{{3}})*(\{decimal}[0-9]*)?")
-    for decimal, marks in ((".", ", "), (",", ". "))
-}
-_COMPLEX = re.compile(rf"(?:{NUMBER.pattern} ?(?=[-+]))?(?:[-+] ?)?{NUMBER.pattern}j")
-_PLAIN_HEADING = re.compile(rb"[A-Za-z]\w*(,[A-Za-z]\w*)*")  # which need not cost the speed of NumPy's parser
 _INDEX_HEADINGS = ("", "#", "i", "id", "index", "node", "row", "dof")
+_SAMPLE = 256  # lines that show how a long table is laid out
 
 
 def read_table(stream: BinaryIO) -> Array:
     """Return the numbers below any title, heading or comment."""
-    data = read_bytes(stream)
-    text = plain(data)
+    text = plain(read_bytes(stream))
     if b"\0" in text:
         raise InputError("it is in no format that Galerkin reads, or is cut short or damaged.")
     if re.search(rb"^# type: sparse", text[:4096], re.MULTILINE):
         raise InputError("it is a sparse matrix in Octave's text format. Save it with `save -v7`.")
-    names, _, rest = text.partition(b"\n")
-    if _PLAIN_HEADING.fullmatch(names) and names.count(b",") == rest.partition(b"\n")[0].count(b","):
-        words = names.decode().lower().split(",")
-        text = text if words[0] in _INDEX_HEADINGS or any(map(_VALUE.match, words)) else rest
     if text.isascii() and re.match(rb"\s*[-+.0-9]", text) and (b"," not in text or b"." in text):
         table = load_table(text, delimiter="," if b"," in text else None)
         if table is not None and (b"," not in text or not _may_be_one_column(text)):
             return table
-    sheet = parse_sheet(data)
-    return _numbers(_body(sheet), sheet.separator)
+    if (table := _like_its_start(text)) is not None:
+        return table
+    sheet = parse_sheet(text)
+    return parse_cells(_body(sheet), sheet.separator)
+
+
+def _like_its_start(text: bytes) -> Array | None:
+    """Return a long table by NumPy's parser, or None unless that reads its first lines as they are meant."""
+    lines = list(islice(io.BytesIO(text), _SAMPLE + 1))
+    if len(lines) <= _SAMPLE:
+        return None
+    try:
+        sheet = parse_sheet(b"".join(lines))
+        rows = _body(sheet)
+        start = parse_cells(rows, sheet.separator)
+    except InputError:  # later lines may settle what is ambiguous here
+        return None
+    body, shown = text[sum(map(len, lines[: rows[0].line - 1])) :], b"".join(lines[rows[0].line - 1 :])
+    unseen_mark = any(mark in body and mark not in shown for mark in (b".", b","))
+    if unseen_mark or body.count(b'"') % 2 or not body.isascii():
+        return None
+    separator = sheet.separator
+    if any("," in cell for row in rows for cell in row.cells):
+        if b"." in body:
+            return None
+        body, separator = body.replace(b",", b"."), None if separator == "," else separator
+    if separator and (empty := re.search(rb"(?:%b)+\n" % re.escape(separator.encode()), shown)):
+        body = body.replace(empty[0], b"\n")  # a spreadsheet fills each line to the width of its title
+    table = load_table(body, delimiter=separator, quotechar='"', dtype=start.dtype)
+    if table is None:
+        return None
+    if table.shape[1] == start.shape[1] + 1 and (np.diff(table[:, 0]) == 1).all():  # row numbers
+        table = np.ascontiguousarray(table[:, 1:])
+    return table if np.array_equal(table[: len(start)], start) else None
 
 
 def _may_be_one_column(text: bytes) -> bool:
@@ -120,45 +143,3 @@ def _rejoined(rows: list[Row], has_heading: bool) -> list[Row]:
         f"line {split[0].line}: {quoted(','.join(split[0].cells))} may be one number with a decimal "
         "comma, or two numbers. Add a heading that names each column, or use decimal points."
     )
-
-
-def _number(cell: str, decimal: str) -> complex | None:
-    """Return the value of a cell whose decimal mark is `decimal`, or None."""
-    if decimal != "." or not NUMBER.fullmatch(cell) or "d" in cell.lower():
-        cell = cell.translate(_SPELLINGS)
-        if grouped := _GROUPED[decimal].fullmatch(cell):
-            cell = cell.replace(grouped[1], "")
-        elif decimal == "," and "." in cell:
-            return None
-        cell = cell.replace(decimal, ".")
-        if _COMPLEX.fullmatch(inner := cell[1:-1] if cell[0] + cell[-1] == "()" else cell):
-            cell = re.sub(r"\+-|-\+", "-", inner.replace(" ", "")).replace("++", "+").replace("--", "+")
-            return value if cmath.isfinite(value := complex(cell)) else None
-        if not NUMBER.fullmatch(cell):
-            return None
-    return real if cmath.isfinite(real := float(cell)) else None
-
-
-def _numbers(rows: list[Row], separator: str | None) -> Array:
-    """Parse every cell with the one decimal mark that suits them all."""
-    cells = [cell for row in rows for cell in row.cells]
-    commas = any("," in cell for cell in cells)
-    # A file with semicolons comes from where the comma is decimal, and 1.234 may be over a thousand there.
-    marks = ".," if commas or separator == ";" else "."
-    readings = [[_number(cell, mark) for cell in cells] for mark in marks]
-    whole = [values for values in readings if None not in values]
-    width = len(rows[0].cells)
-    if not whole:
-        wrong = min(readings, key=lambda values: values.count(None)).index(None)
-        if any(values[wrong] is not None for values in readings):
-            raise InputError(
-                f"line {rows[wrong // width].line}: {quoted(cells[wrong])} has another decimal mark."
-            )
-        raise not_a_number(cells[wrong], rows[wrong // width].line)
-    if whole[0] != whole[-1] and not (commas and separator == ";" and not any("." in cell for cell in cells)):
-        wrong = next(k for k, (one, other) in enumerate(zip(*whole, strict=True)) if one != other)
-        raise InputError(
-            f"line {rows[wrong // width].line}: {quoted(cells[wrong])} may mean {whole[0][wrong]:.15g} or "
-            f"{whole[1][wrong]:.15g}. Save the file with decimal points and commas between the columns."
-        )
-    return np.array(whole[-1]).reshape(len(rows), width)

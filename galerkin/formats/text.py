@@ -1,21 +1,13 @@
-"""What the readers of numeric text share."""
+"""Bytes as text, for every reader of text. Reading a job list needs this, but not NumPy."""
 
-import io
 import json
 import math
-import re
-
-import numpy as np
 
 from galerkin.errors import InputError
-from galerkin.formats.arrays import Array
-
-NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?")
-FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")
 
 
 def plain(data: bytes) -> bytes:
-    """Return text as UTF-8 with \\n line ends, no byte order mark and no DOS end-of-file mark."""
+    """Return text in which ASCII stands for itself, with \\n line ends and no mark at its start or end."""
     if (encoding := json.detect_encoding(data)) != "utf-8":
         data = data.decode(encoding, "replace").encode()
     if b"\r" in data:
@@ -23,36 +15,25 @@ def plain(data: bytes) -> bytes:
     return data.removesuffix(b"\x1a")
 
 
+def decoded(text: bytes) -> str:
+    """Return plain text as characters. Excel's "CSV" is in Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    # Judging how natural the text looks would take short UTF-8 for Windows-1252, so the sample is the least.
+    found = from_bytes(
+        text,
+        cp_isolation=["utf_8", "cp1252", "latin_1"],
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    ).best()
+    if found is None or b"\0" in text:
+        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252.")
+    return str(found)
+
+
 def quoted(text: str | bytes) -> str:
     """Return a piece of a file in a form that is safe and short enough for a message."""
     text = (text.decode(errors="replace") if isinstance(text, bytes) else text).strip()
     return repr(text if len(text) <= 60 else text[:60] + "...")
-
-
-def not_a_number(word: str, line: int) -> InputError:
-    """Return the error for a word that stands where a finite number should."""
-    if NUMBER.fullmatch(word):
-        cause = "is too large for double precision"
-    elif re.fullmatch(r"[-+]?(nan|inf|infinity)", word, re.IGNORECASE):
-        cause = "is not a finite number"
-    elif NUMBER.fullmatch(word.replace(",", ".")):
-        cause = "is not a number: write a decimal point, not a comma"
-    elif re.fullmatch(r"[-+]?[0-9.]+[eEdD][-+]?", word):
-        cause = "is not a number: its exponent is cut off"
-    else:
-        cause = "is not a number"
-    return InputError(f"line {line}: {quoted(word)} {cause}.")
-
-
-def is_finite_number(word: str) -> bool:
-    return bool(NUMBER.fullmatch(word)) and math.isfinite(float(word.lower().replace("d", "e")))
-
-
-def load_table(text: bytes, *, delimiter: str | None = None, comments: str | None = None) -> Array | None:
-    """Return rows of finite numbers, all equally long, or None. The text must not be blank."""
-    try:
-        lines = io.BytesIO(text.translate(FORTRAN_EXPONENTS))
-        table = np.loadtxt(lines, delimiter=delimiter, comments=comments, ndmin=2, encoding="latin-1")
-    except ValueError:
-        return None
-    return table if np.isfinite(table).all() else None

@@ -4,21 +4,21 @@ import bz2
 import gzip
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any, BinaryIO
 
 import numpy as np
 import scipy.sparse as sp
 
-from galerkin.backends.checks import clean_csr, clean_dense
+from galerkin.backends.checks import clean_csr
 from galerkin.errors import InputError
-from galerkin.formats.arrays import Array, Matrix, dense
+from galerkin.formats import petsc
+from galerkin.formats.arrays import Array, Matrix, checked_dense, dense
 from galerkin.formats.inputs import PathLike, file_name, naming
 from galerkin.formats.matrix_market import write_matrix_market
 from galerkin.formats.numpy_files import write_npy, write_npz
-from galerkin.formats.outputs import check_folder, replacing
-from galerkin.formats.petsc import write_petsc
+from galerkin.formats.outputs import check_folder, replacing, same_file
 from galerkin.progress import announce
 
 MAX_DENSE_COPY = 10**8  # entries, zeros included, of a sparse matrix in a dense format
@@ -60,7 +60,7 @@ _WRITERS: dict[str, Callable[[BinaryIO, Matrix, str], None]] = {
     ".mat": _write_mat,
     ".csv": lambda stream, value, _: _write_table(stream, value, ","),
     ".txt": lambda stream, value, _: _write_table(stream, value, " "),
-    **dict.fromkeys((".petsc", ".bin", ".dat"), lambda stream, value, _: write_petsc(stream, value)),
+    **dict.fromkeys(petsc.SUFFIXES, lambda stream, value, _: petsc.write_petsc(stream, value)),
 }
 _PACKERS: dict[str, Callable[[BinaryIO], Any]] = {
     ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
@@ -79,6 +79,23 @@ def check_output(path: PathLike) -> None:
     """Raise InputError now if `write_vectors` or `write_matrix` could not write to `path` later."""
     check_folder(path)
     _suffix(file_name(path))
+
+
+def check_results(
+    arrays: Iterable[PathLike | None], *, inputs: Iterable[PathLike | None], page: PathLike | None = None
+) -> None:
+    """Refuse, before any work, results that cannot be written or would replace an input or each other.
+
+    `arrays` are the files for `write_vectors` or `write_matrix`, and `page` is one of any kind. None is skipped.
+    """
+    taken = {file_name(path): "is also an input, which would be lost" for path in inputs if path}
+    for path, check in [*((path, check_output) for path in arrays), (page, check_folder)]:
+        if path is not None:
+            check(name := file_name(path))
+            for other, clash in taken.items():
+                if same_file(name, other):
+                    raise InputError(f"{name} {clash}: choose another name for the result.")
+            taken[name] = "is the same file as another result, which would be lost"
 
 
 def write_vectors(path: PathLike, array: Any) -> None:
@@ -103,8 +120,7 @@ def _prepared(value: Any, suffix: str) -> Matrix:
                 )
             value = dense(value)
     else:
-        clean = clean_dense(value, "the array")
-        value = value if type(value) is np.ndarray and value.dtype in (np.float32, np.complex64) else clean
+        value = checked_dense(value)
     if value.ndim not in (1, 2) or 0 in value.shape:
         raise InputError(f"an array of shape {value.shape} is not a matrix or a vector with entries.")
     size = value.data.nbytes + 4 * (value.nnz + value.shape[1]) if sp.issparse(value) else value.nbytes

@@ -17,7 +17,7 @@ def test_a_matrix_and_its_right_hand_side(run, tmp_path):
 
 def test_bad_input_is_named_and_nothing_is_written(run, tmp_path):
     (tmp_path / "f.csv").write_text("1\nx\n")
-    for target, cause in [("f.npy", "f.csv: line 2"), ("f.doc", "suffix"), ("f.csv", "is the input too")]:
+    for target, cause in [("f.npy", "f.csv: line 2"), ("f.doc", "suffix"), ("f.csv", "is also an input")]:
         done = run("convert", "f.csv", target, cwd=tmp_path)
         assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["1\nx\n"]

@@ -106,6 +106,8 @@ def test_a_builder_gets_the_coordinates(galerkin):
         ("K.mtx nan.npy -o X.npy", 2, "nan at row 0"),
         ("F.npy F.npy -o X.npy", 2, "must be square"),
         ("K.mtx F.npy -o F.npy", 2, "also an input"),
+        ("K.mtx F.npy -o X.npy --project-on ./X.npy", 2, "also an input"),
+        ("K.mtx F.npy -o X.npy --project-on aggregation:4 --threads 0", 2, "threads"),
         ("K.mtx F.npy -o X.doc", 2, "suffix"),
         ("K.mtx F.npy -o nowhere/X.npy", 2, "does not exist"),
         ("K.mtx F.npy", 2, "--output"),
@@ -170,6 +172,11 @@ def test_a_plain_command_in_a_slurm_allocation_starts_no_mpi(galerkin):
     allocation = {"SLURM_NTASKS": "64", "SLURM_NPROCS": "64", "SLURM_PROCID": "0", "SLURM_JOB_ID": "7"}
     modules = imported_by("solve", "K.mtx", "F.npy", "-o", "X.npy", **allocation)
     assert os.path.exists("X.npy") and "scipy" in modules and not modules & {"mpi4py", "petsc4py", "numba"}
+
+
+def test_a_name_that_stdout_cannot_take_is_escaped(galerkin, run):
+    done = run("solve", "K.mtx", "F.npy", "-o", "σ.npy", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert done.returncode == 0 and "Wrote \\u03c3.npy" in done.stdout
 
 
 def test_help_loads_no_numerics():

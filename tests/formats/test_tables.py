@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from galerkin.errors import InputError
-from galerkin.formats import read_matrix, read_vectors
+from galerkin.formats import read_matrix, read_vectors, tables
 from galerkin.formats.cells import read_sheet
 
 TABLE = [[1500.5, -2.5], [0.125, 4]]
@@ -47,6 +47,8 @@ def test_tables_as_people_save_them(file, text, encoding, ending):
         ("a,b\n1,5\n2,25\n", [[1, 5], [2, 25]]),
         ("1,-5\n2,25\n", [[1, -5], [2, 25]]),
         ("1+2i\n3 - 4.5e1i\n-2j\n7\n", [1 + 2j, 3 - 45j, -2j, 7]),
+        ("Loads, 2024\n1.5\n2\n", [1.5, 2]),
+        ("Loads; left, right\n1.5 2\n3 4\n", [[1.5, 2], [3, 4]]),
         ("0." + "3" * 40, [1 / 3]),
     ],
 )
@@ -103,11 +105,72 @@ def test_a_stray_character_gives_the_table_or_an_error(outcome):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
-@pytest.mark.parametrize("name", ["Größe.mtx", "é.mtx", "año €.mtx", "C:\\a b\\K.mtx"])
+@pytest.mark.parametrize("name", ["Größe.mtx", "é.mtx", "año €.mtx", "½ ±×2 – “£”", "C:\\a b\\K.mtx"])
 def test_rows_of_cells(file, encoding, separator, name):
     text = f'matrix|rhs||\r\n||\r\n{name}| "two\r\nlines, ""x""; y"\r\n|f\r\n'.replace("|", separator)
     sheet = read_sheet(file(text.encode(encoding)))
     assert sheet.rows == [(1, ["matrix", "rhs"]), (3, [name, 'two\nlines, "x"; y']), (5, ["", "f"])]
+
+
+@pytest.mark.parametrize("name", ["Балка", "Δt", "−2.5", "梁", "20°C", "§"])
+@pytest.mark.parametrize("form", ["{}", "name,matrix\n{},K.mtx\n"])
+def test_short_utf_8_is_not_taken_for_windows_1252(file, name, form):
+    assert read_sheet(file(form.format(name))).rows[-1].cells[0] == name
+
+
+@pytest.mark.parametrize("title", ["Kräfte für Süd".encode("cp437"), "荷重、梁".encode("shift_jis")])
+def test_a_title_in_another_code_page_does_not_matter(file, title):
+    assert read_vectors(file(title + b"\n1.5\n2\n")).tolist() == [1.5, 2]
+
+
+# Above the numbers, the form of a line, and the decimal mark.
+LAYOUTS = [
+    ("Loads of 2024\nforce (N)\n", "{a}", "."),
+    ("Kraft\n", "{a}", ","),
+    ("# loads\n", "{a} {b}", "."),
+    ("", "{a} {b}", ","),
+    ("a\tb\n", "{a}\t{b}", ","),
+    ("Lastfälle;;;\n;;;\na;b;;\n", "{a};{b};;", ","),
+    ("a;b\n", "{a};{b}", "."),
+    (",0,1\n", "{i},{a},{b}", "."),
+    ('"","V1"\n', '"{i}",{a}', "."),
+    ("", "{a}+{i}.0j,{b}-0.0j", "."),
+]
+
+
+def long_table(title, form, mark, rows):
+    values = np.random.default_rng(9).normal(size=(rows, 2)).round(4) * [1, 1000]
+    lines = (form.format(i=i, a=f"{a:.4f}", b=f"{b:.1f}") for i, (a, b) in enumerate(values))
+    return title + "\n".join(lines).replace(".", mark) + "\n"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_only_the_start_of_a_long_table_is_split_into_cells(file, monkeypatch, layout):
+    path, parse_sheet = file(long_table(*layout, 600)), tables.parse_sheet
+    with monkeypatch.context() as patch:
+        patch.setattr(tables, "_SAMPLE", 10**9)
+        expected = read_matrix(path)
+    monkeypatch.setattr(
+        tables, "parse_sheet", lambda text: parse_sheet(text) if text.count(b"\n") < 600 else 0
+    )
+    assert len(expected) == 600 and read_matrix(path).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_end_of_a_long_table_is_read_as_strictly_as_its_start(outcome, monkeypatch, layout):
+    rng, text = np.random.default_rng(10), long_table(*layout, 14)
+    for _ in range(100):
+        at, stray = len(text) - rng.integers(1, 40), rng.choice([*'19-,; "x_j#'])
+        changed = text[:at] + stray + text[at:]
+        monkeypatch.setattr(tables, "_SAMPLE", 10**9)
+        expected = outcome(changed)
+        monkeypatch.setattr(tables, "_SAMPLE", 8)
+        assert np.array_equal(outcome(changed), expected), changed
+
+
+def test_a_late_number_may_still_be_ambiguous(file):
+    with pytest.raises(InputError, match="line 402: '1.234' may mean"):
+        read_vectors(file("a;b\n" + "1;2\n" * 400 + "1.234;2\n"))
 
 
 def test_an_open_quotation_mark_does_not_swallow_rows(file):

@@ -149,7 +149,7 @@ def files_are_written_as_by_one_process():
         assert Path(target).read_bytes() == Path(f"1{target}").read_bytes()
     loaded = PETSc.Mat().load(PETSc.Viewer().createBinary("a.petsc", "r"))
     assert loaded.norm() == pytest.approx(np.linalg.norm(K.data), rel=1e-14)
-    with pytest.raises(gk.InputError, match="is the input too"):
+    with pytest.raises(gk.InputError, match="is also an input"):
         RANKS.convert("a.petsc", "a.petsc")
 
 
