@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from dataclasses import asdict, dataclass
 from decimal import ROUND_CEILING, Context
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from math import inf
 from pathlib import Path
@@ -41,11 +41,12 @@ class BatchResult:
         """Whether every job was done, and everything written."""
         return self.summarised and all(item.status not in ("failed", "pending") for item in self.outcomes)
 
+    @cached_property
+    def _by_name(self) -> dict[str, Outcome]:
+        return {outcome.name: outcome for outcome in self.outcomes}
+
     def __getitem__(self, name: str) -> Outcome:
-        for outcome in self.outcomes:
-            if outcome.name == name:
-                return outcome
-        raise KeyError(name)
+        return self._by_name[name]
 
     def load(self, name: str) -> Any:
         """Return a job's solution, memory-mapped. If its method is "projection", that is all it is."""

@@ -14,7 +14,7 @@ import numpy as np
 from galerkin.formats.arrays import Array
 from galerkin.formats.sizes import size_of
 
-BLOCK = 2**21  # bytes: enough to hide NumPy's cost per call, and few enough to stay in the cache
+BLOCK = 2**20  # bytes: enough to hide NumPy's cost per call, and few enough to stay in the cache
 _ONE, _LAST = np.uint64(1), np.uint64(63)
 
 

@@ -1,5 +1,6 @@
 """`galerkin batch` beside the loop that a SciPy user would write."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,9 +16,9 @@ from benchmarks.harness import Bench, Row, Run
 
 TITLE = "Batches"
 METHOD = """Each side is a whole command, start-up included, that reads Matrix Market files and writes one .npy
-file for each job into an empty folder; the better of two runs counts. The loop calls `mmread`, `spsolve`
-and `save` for each job. Galerkin also checks every solution, hashes its inputs, writes a record, and
-flushes both files to the disk. Every answer's residual is recomputed."""
+file for each job into an empty folder; the better of two runs counts, with Python's bytecode already cached.
+The loop calls `mmread`, `spsolve` and `save` for each job. Galerkin also checks every solution, hashes its
+inputs, writes a record, and flushes both files to the disk. Every answer's residual is recomputed."""
 
 _LOOP = """
 import csv, os, sys
@@ -25,9 +26,9 @@ import numpy as np
 from scipy.io import mmread
 from scipy.sparse.linalg import spsolve
 
-for job in csv.DictReader(open(sys.argv[1])):
+for job in csv.DictReader(open(sys.argv[2])):
     x = spsolve(mmread(job["matrix"]).tocsc(), mmread(job["rhs"]))
-    np.save(os.path.join(sys.argv[2], job["name"]), x)
+    np.save(os.path.join(sys.argv[1], job["name"]), x)
 """
 # The family, its rows, the jobs, the different matrices among them, and the target.
 _CASES = (
@@ -60,14 +61,18 @@ def _worst_residual(folder: Path, out: Path, jobs: int, matrices: int) -> float:
 
 
 def _time(name: str, arguments: list[str], folder: Path, scratch: str, jobs: int, matrices: int) -> Run:
-    times = []
-    for _ in range(2):
+    times, cache = (
+        [],
+        {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(scratch, "bytecode")},
+    )
+    for listing in ("first.csv", "jobs.csv", "jobs.csv"):
         out, start = Path(tempfile.mkdtemp(dir=scratch)), time.perf_counter()
-        if subprocess.run([sys.executable, *arguments, out], cwd=folder, capture_output=True).returncode:
+        command = [sys.executable, *arguments, out, listing]
+        if subprocess.run(command, cwd=folder, env=os.environ | cache, capture_output=True).returncode:
             return Run(name, None, note="failed")
         times.append(time.perf_counter() - start)
     residual = _worst_residual(folder, out, jobs, matrices)
-    return Run(name, min(times)) if residual <= 1e-8 else Run(name, None, note=f"residual {residual:.0e}")
+    return Run(name, min(times[1:])) if residual <= 1e-8 else Run(name, None, note=f"residual {residual:.0e}")
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -81,10 +86,11 @@ def run(bench: Bench) -> Iterator[Row]:
             matrices = min(matrices, jobs)
             folder = bench.folder / f"batch-{family}-{jobs}-{matrices}"
             _write_jobs(folder, family, rows, jobs, matrices)
-            command = ["-m", "galerkin", "batch", "jobs.csv", "--workers", str(bench.cores), "-o"]
+            (folder / "first.csv").write_text("name,matrix,rhs\njob0,K0.mtx,f0.mtx\n")  # fills the cache
+            command = ["-m", "galerkin", "batch", "--workers", str(bench.cores), "-o"]
             yield Row(
                 f"{jobs:,} jobs on {matrices:,} {family} matrices, n ≈ {rows:,}",
                 _time("Galerkin", command, folder, scratch, jobs, matrices),
-                [_time("SciPy loop", ["-c", _LOOP, "jobs.csv"], folder, scratch, jobs, matrices)],
+                [_time("SciPy loop", ["-c", _LOOP], folder, scratch, jobs, matrices)],
                 target,
             )
