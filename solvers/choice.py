@@ -50,7 +50,7 @@ class Choice:
 
     def __init__(self, system: System, settings: Settings) -> None:
         self.system, self.settings = system, settings
-        self.guided = settings.preconditioner is not None or settings.deflation is not None
+        self.guided = settings.guided
         self.pool: list[Candidate] = []
         self.lessons: dict[str, float] = {}  # the iterations that candidates turned out to need
 
@@ -117,9 +117,9 @@ class Choice:
                 if candidate.preconditioner in MULTIGRID and other.preconditioner in _ONE_LEVEL:
                     other.iterations = max(other.iterations, 2 * iterations)
 
-    def inherit(self, earlier: "Choice") -> None:
+    def inherit(self, lessons: dict[str, float]) -> None:
         """Expect what was slow on a nearby matrix to be slow on this one."""
-        for name, iterations in earlier.lessons.items():
+        for name, iterations in lessons.items():
             for candidate in self.pool:
                 if candidate.name == name and iterations > candidate.iterations:
                     self.learn(candidate, iterations)

@@ -1,6 +1,8 @@
 """One matrix, set up once: holds the current method, and moves to the next when it gives up."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -48,7 +50,7 @@ def _choice_for(system: System, settings: Settings) -> Choice:
     if not (system.rows.distributed or system.rows.has_options()):
         return LocalChoice(system, settings)
     takeable = isinstance(system.matrix, SparseMatrix) or system.matrix.source is not None
-    if settings.preconditioner is None and settings.deflation is None and takeable:
+    if takeable and not settings.guided:
         from galerkin.solvers.cluster.choice import ClusterChoice
 
         return ClusterChoice(system, settings)
@@ -70,17 +72,26 @@ class Engine:
         self.solved = self.expected = 0  # columns so far, and announced in all
         self.regret = 0.0  # seconds lost, by the model, to a set-up made for an earlier matrix
         self._pace: float | None = None  # iterations for each digit, when the set-up was new
+        self._setup_seconds = np.inf  # by the model
+        self._lessons: dict[str, float] = {}  # what was slow on an earlier matrix
         self._unsearched = set() if regular else {"graph", "factorisation"}
         self._begin(None if regular else self._evident_null_space())
 
     def _begin(self, null: NullSpace | None) -> None:
         self.null = null
         self._reduction = null and LeastNorm(self.system, null)
-        self.choice = _choice_for(self._reduction.inner if self._reduction else self.system, self.settings)
+        vars(self).pop("choice", None)
         self.method: Method | None = None
         self.candidate: Candidate | None = None
         self.failure: Exception | None = None
         self._probes: dict[bool, Probes] = {}
+
+    @cached_property
+    def choice(self) -> Choice:
+        """The methods that are left. A matrix that keeps an earlier one's set-up may never need them."""
+        choice = _choice_for(self._reduction.inner if self._reduction else self.system, self.settings)
+        choice.inherit(self._lessons)
+        return choice
 
     def revive(self) -> None:
         """If every method gave up on an earlier call, start afresh: other columns or tolerances may be easier."""
@@ -115,6 +126,7 @@ class Engine:
                 self._give_up(candidate.name, failure, direct=not candidate.iterations)
             else:
                 self.method = Transformed(self._reduction, method) if self._reduction else method
+                self._setup_seconds = self.choice.setup_seconds(candidate) if candidate.iterations else np.inf
         return self.method
 
     def build(self, candidate: Candidate) -> Method:
@@ -247,22 +259,16 @@ class Engine:
     def updated(self, system: System, settings: Settings) -> "Engine":
         """Return the engine for a nearby matrix. The set-up is kept until rebuilding would have been cheaper."""
         new = Engine(system, settings)
-        if not (self.method and self.candidate) or self.null or new.null or new.choice.guided:
+        if not (self.method and self.candidate) or self.null or new.null or settings.guided:
             return new
         if system.symmetric == self.system.symmetric:
-            new.choice.inherit(self.choice)
+            new._lessons = self.choice.lessons if "choice" in vars(self) else self._lessons
         for adjoint, probes in self._probes.items():
-            if not self.method.direct and probes.sharp == system.symmetric:
-                new.probes(adjoint).guess = probes.solutions
-        setup = self.choice.setup_seconds(self.candidate) if self.candidate.iterations else np.inf
-        try:
-            new.method = self.method.updated(system) if self.regret < setup else None
-        except (Abandoned, MemoryError):
-            new.method = None
+            if not self.method.direct:
+                new.probes(adjoint).follow(probes)
+        with suppress(Abandoned, MemoryError):
+            new.method = self.method.updated(system) if self.regret < self._setup_seconds else None
         if new.method:
-            new.candidate, new.regret, new._pace = (
-                replace(self.candidate, deferred=False),
-                self.regret,
-                self._pace,
-            )
+            new.candidate = replace(self.candidate, deferred=False)
+            new.regret, new._pace, new._setup_seconds = self.regret, self._pace, self._setup_seconds
         return new

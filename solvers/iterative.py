@@ -40,9 +40,7 @@ class Workshop:
         if self.complex:
             if self.modes is None:
                 self.modes = structure.translations(system.shape[0], block_size)
-            self._apply(
-                RealForm(self.system, turn=settings.preconditioner is None and settings.deflation is None)
-            )
+            self._apply(RealForm(self.system, turn=not settings.guided))
             self.block_size *= 2
 
     def _apply(self, transform: Transform) -> None:

@@ -49,6 +49,11 @@ class Settings:
     block_size: int | None = None  # unknowns for each mesh node, where that is known
     reusable: bool = False  # keep what adjoint solves and updates need
 
+    @property
+    def guided(self) -> bool:
+        """Whether the user has supplied part of the preconditioner."""
+        return self.preconditioner is not None or self.deflation is not None
+
     def __post_init__(self) -> None:
         if not isinstance(self.method, str) or not set(self.method.split("+")) <= set(METHODS):
             raise InputError(

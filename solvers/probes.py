@@ -11,14 +11,14 @@ import numpy as np
 
 from galerkin.backends import Array
 from galerkin.kernels.blocks import copy_into
-from galerkin.solvers.method import Abandoned, Goal, Method
+from galerkin.solvers import floors
+from galerkin.solvers.method import Method
 from galerkin.solvers.nullspace import without
-from galerkin.solvers.system import Residual, StoredSystem, System
+from galerkin.solvers.system import Residual, System
 
 COUNT = 2
-_DRAWS = np.random.default_rng(2010).uniform(
-    -(3**0.5), 3**0.5, (1024, COUNT)
-)  # spares small systems a generator
+# These spare small systems a generator.
+_DRAWS = np.random.default_rng(2010).uniform(-(3**0.5), 3**0.5, (1024, COUNT))
 
 
 class Probes:
@@ -31,7 +31,9 @@ class Probes:
         self.gain = np.inf  # estimates the Frobenius norm of (DK)⁻¹
         self.least, self.margin = 0.0, 8.0  # an estimate from two probes is 8 times too low about once in 64
         self._prove(system.least_singular_value)
-        self._may_be_m_matrix = system.symmetric and isinstance(system, StoredSystem) and cokernel is None
+        self._may_be_bounded, self._in_sequence, self._bounds_last = cokernel is None, False, True
+        self._anchor: floors.Anchor | None = None
+        self._age = -1  # matrices since the anchor, if there is one
         self.hopeless = False  # rounding keeps them from being solved, so only refinement can judge
 
     def _prove(self, least: float) -> None:
@@ -41,29 +43,25 @@ class Probes:
             if gain < 1e10:
                 self.least, self.gain, self.margin = least, gain, 1.0
 
-    def try_positive_vector(self, method: Method) -> None:
-        """Do without probes if K is a symmetric M-matrix, at a third of their cost.
+    def follow(self, earlier: "Probes") -> None:
+        """Take what an earlier matrix of a sequence knew: its bound if that carries over, or else its solutions."""
+        if self.wanted and earlier._anchor and self.cokernel is None:
+            self._prove(earlier._anchor.bound_for(self.system))
+        self._anchor = earlier._anchor if self.least else None
+        self.guess = earlier.solutions if self.wanted and self.sharp == earlier.sharp else None
+        # A bound costs about one solve for the probes, so it pays only where it lasts for several matrices.
+        self._bounds_last = earlier._bounds_last and (bool(self.least) or earlier._age != 0)
+        self._in_sequence, self._age = True, earlier._age + 1 if self._anchor else -1
 
-        If no off-diagonal entry is positive, and v and Kv are, then λmin ≥ min(Kv/v) (Collatz).
-        """
-        system: Any = self.system
-        possible, self._may_be_m_matrix = self._may_be_m_matrix and system.dtype.kind == "f", False
-        layout = system.rows
-        if not possible or layout.any(
-            system.facts.magnitudes + system.facts.sums > (2 + 1e-14) * system.facts.diagonal
-        ):
-            return
-        v, r = np.zeros((layout.local_size, 1)), np.ones((layout.local_size, 1))
-        for share in (0.05, 0.01, 0.001):
-            target, limit = np.array([share * layout.size**0.5]), np.array([20])
-            try:
-                method.improve(v, r, Goal(target, np.inf * target, limit, 0 * limit, lambda *_: None), False)
-            except Abandoned:
-                return
-            r = 1 - system.multiply(v)
-            image = 1 - r[:, 0] - 1e-14 * layout.peaks(v) * system.facts.magnitudes  # less its rounding
-            if not layout.any(~((image > 0.1) & (v[:, 0] > 0))):
-                return self._prove(-float(layout.max((-image / v[:, 0]).max(initial=-np.inf))))
+    def try_bound(self, method: Method) -> None:
+        """Do without probes if K is a symmetric M-matrix, where they cannot ride for free or will be needed again."""
+        carried = self._in_sequence and self._bounds_last and self.system.compiled and not method.direct
+        if self._may_be_bounded and (carried or method.by_column) and floors.is_m_matrix(self.system):
+            self._prove(floors.by_positive_vector(self.system, method))
+            self._bounds_last &= bool(self.least)
+            if carried and self.least:
+                self._anchor, self._age, self.guess = floors.Anchor(self.system, self.least), 0, None
+        self._may_be_bounded = False
 
     @property
     def wanted(self) -> bool:

@@ -13,10 +13,10 @@ from scipy.linalg import qr
 
 from galerkin.backends import Array
 from galerkin.kernels.blocks import WIDEST, by_panels, new_block
-from galerkin.kernels.threads import over_rows, split_evenly
+from galerkin.kernels.threads import over_rows, split_evenly, split_rows, sum_over_rows
 from galerkin.resources import available_memory, blas_threads
 from galerkin.solvers.run import Run
-from galerkin.solvers.system import System
+from galerkin.solvers.system import ExplicitSystem, System
 
 _BUCKETS = 1024
 _CAPACITY = 64  # solutions kept, if they fit in a tenth of the free memory
@@ -48,16 +48,19 @@ class Recycler:
 
     def rebase(self, system: System) -> None:
         """Keep the subspace for a new matrix."""
-        count, every = self.images.shape[1], np.ones(1, bool)
-        dtype = np.result_type(self.solutions, system.dtype)
-        image, self.images = new_block(self.solutions.shape[1], 1, dtype), np.empty((_BUCKETS, count), dtype)
-        for place in range(count):
-            x = self.solutions[place, :, None]
-            if system.compiled and dtype.kind == "f":
-                system.negated_product(x, image, every)
-            else:
-                image[:] = -system.multiply(x)
-            self.images[:, place] = self._sketched(image)[:, 0] / -system.scale
+        X = self.solutions[: self.images.shape[1]]
+        if isinstance(system, ExplicitSystem) and system.compiled and X.dtype.kind == "f":
+            from galerkin.kernels.compiler import rows_of
+            from galerkin.kernels.krylov import sketch_products
+
+            arguments = rows_of(system.csr), X, *rows_of(self.sketch)[1:]
+            shape = _BUCKETS, len(X) + 3
+            images = sum_over_rows(sketch_products, split_rows(system.csr.indptr), shape, *arguments)
+        else:
+            images = np.zeros((_BUCKETS, len(X)), np.result_type(X, system.dtype))
+            for place, x in enumerate(X):
+                images[:, place] = self._sketched(system.multiply(x[:, None]))[:, 0]
+        self.images = images[:, : len(X)] / system.scale
         self.accuracy[:] = 1e-13 * np.abs(self.images).max(axis=0, initial=0)
 
     def _remember(self, run: Run, columns: Array, images: Array, sizes: Array) -> None:

@@ -111,8 +111,8 @@ class Run:
     def _probe_alone(self, count: int, remaining: int) -> None:
         """Solve the probes first if they would not fit in the block that the columns need anyway."""
         probes, method = self.engine.probes(self.adjoint), self.engine.method
-        if probes.wanted and method and method.by_column:
-            probes.try_positive_vector(method)
+        if probes.wanted and method:
+            probes.try_bound(method)
         if probes.wanted and method and not method.direct and count + COUNT > width_for(max(count, 2)):
             block = Block(probes, np.empty((len(self.X), 0), probes.system.dtype), ride=True)
             block.aim(np.empty(0), self.tolerances.maxiter, 1.0)

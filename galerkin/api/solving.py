@@ -63,6 +63,7 @@ class Solver:
         self._hints = method, preconditioner, deflation, near_nullspace, coordinates
         self._recycle, self._threads, self._certify = recycle, threads, certify
         self._recycler: Recycler | None = None
+        self._snapshot: Snapshot | None = None
         self._lock = threading.RLock()
         self._take(K, None)
 
@@ -84,9 +85,9 @@ class Solver:
             self._engine = earlier.updated(system, settings) if earlier else Engine(system, settings)
         self._certifiers: dict[bool, Any] = {}
         self._K, self._operator, self._layout = K, operator, operator.matrix.rows
-        self._snapshot = (
-            Snapshot(getattr(K, "A", None) if operator.iteration else K) if self._lasting else None
-        )
+        if self._lasting:
+            with using_threads(self._threads):
+                self._snapshot = Snapshot(getattr(K, "A", None) if operator.iteration else K, self._snapshot)
 
     @property
     def shape(self) -> tuple[int, int]:

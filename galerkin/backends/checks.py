@@ -1,5 +1,6 @@
 """Turn users' arrays into clean double-precision ones, or say what is wrong with them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from galerkin.errors import InputError
+from galerkin.kernels.blocks import by_panels
 
 INDEX_LIMIT = 2**31 - 1
+_CACHEFUL = 2**18  # entries
 
 
 def check_index_range(count: int, what: str) -> None:
@@ -26,10 +29,19 @@ def _double(dtype: np.dtype[Any], name: str) -> type:
     return np.complex128 if dtype.kind == "c" else np.float64
 
 
+def _holds_throughout(values: NDArray[Any], test: Callable[[NDArray[Any]], Any]) -> bool:
+    """Test a large array a cacheful at a time, on several threads."""
+    if values.size <= _CACHEFUL:
+        return bool(test(values))
+    height = max(_CACHEFUL * len(values) // values.size, 1)
+    return all(by_panels(len(values), values.size // 4, lambda rows: test(values[rows]), height))
+
+
 def _first_not_finite(values: NDArray[Any]) -> tuple[int, ...] | None:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if np.isfinite(values.sum()):  # one pass and no temporary
-            return None
+    if _holds_throughout(
+        values.T if values.flags.f_contiguous else values, lambda part: np.isfinite(part).all()
+    ):
+        return None
     places = np.argwhere(~np.isfinite(values))
     return tuple(map(int, places[0])) if len(places) else None
 
@@ -58,7 +70,7 @@ def clean_dense(value: Any, name: str, first_row: int = 0, finite: bool = True) 
 
 
 def _check_indices(indices: NDArray[Any], limit: int, axis: str, name: str) -> None:
-    if indices.size and (indices.min() < 0 or indices.max() >= limit):
+    if indices.size and not _holds_throughout(indices, lambda part: 0 <= part.min() and part.max() < limit):
         entry = int(np.flatnonzero((indices < 0) | (indices >= limit))[0])
         raise InputError(
             f"{name} has {axis} index {indices[entry]} in stored entry {entry}, outside 0 to {limit - 1}."
@@ -112,7 +124,7 @@ def clean_csr(value: Any, name: str) -> sp.csr_array:
         np.ascontiguousarray(rows.indptr, np.int32),
     )
     csr = sp.csr_array(arrays, shape=rows.shape)  # a new object, so no cached flag of the caller's is trusted
-    if not (csr.has_canonical_format and csr.data.all()):
+    if not (csr.has_canonical_format and _holds_throughout(csr.data, lambda part: (part != 0).all())):
         csr = csr.copy()
         csr.sum_duplicates()
         csr.eliminate_zeros()

@@ -79,14 +79,28 @@ def add_into(target: Array, source: Array) -> None:
     )
 
 
-def by_panels(rows: int, work: int, task: Callable[[slice], None]) -> None:
-    """Call `task` on short runs of rows, on several threads."""
+def by_panels(rows: int, work: int, task: Callable[[slice], Any], height: int = 2048) -> list[Any]:
+    """Call `task` on short runs of rows, on several threads, and return its results."""
 
-    def part(start: int, stop: int) -> None:
-        for first in range(start, stop, 2048):
-            task(slice(first, min(first + 2048, stop)))
+    def part(start: int, stop: int) -> list[Any]:
+        return [task(slice(first, min(first + height, stop))) for first in range(start, stop, height)]
 
-    over_rows(part, split_evenly(rows, work))
+    return [result for results in over_rows(part, split_evenly(rows, work)) for result in results]
+
+
+def copied(source: Array, spare: Array | None = None) -> Array:
+    """Return a copy, made on several threads, in the `spare` array if that has the same shape and type."""
+    if spare is None or (spare.shape, spare.dtype) != (source.shape, source.dtype):
+        spare = np.empty(source.shape, source.dtype)
+    by_panels(len(source), source.size // 4, lambda rows: np.copyto(spare[rows], source[rows]), 2**20)
+    return spare
+
+
+def are_equal(A: Array, B: Array) -> bool:
+    """Compare two arrays, on several threads."""
+    return A.shape == B.shape and all(
+        by_panels(len(A), A.size // 4, lambda rows: np.array_equal(A[rows], B[rows]), 2**18)
+    )
 
 
 def take_columns(source: Array, columns: slice | Array) -> Array:
@@ -101,5 +115,6 @@ def take_columns(source: Array, columns: slice | Array) -> Array:
 def put_columns(target: Array, columns: slice | Array, values: Array) -> None:
     """target[:, columns] = values, likewise."""
     if isinstance(columns, slice):
-        return copy_into(target[:, columns], values)
-    by_panels(len(target), values.size, lambda rows: target.__setitem__((rows, columns), values[rows]))
+        copy_into(target[:, columns], values)
+    else:
+        by_panels(len(target), values.size, lambda rows: target.__setitem__((rows, columns), values[rows]))

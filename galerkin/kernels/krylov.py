@@ -113,6 +113,30 @@ def measure(
     store(sums, 4, second)
 
 
+@kernel
+def sketch_products(
+    start: int, stop: int, sums: Array, K: Rows, X: Array, buckets: Array, weights: Array
+) -> None:
+    """For each row x of X, add the weighted rows of Kx into their buckets. Four share each pass over K."""
+    starts, columns, values = K
+    last = len(X) - 1
+    for first in range(start, stop, 16 * _TILE):
+        for c in range(0, len(X), 4):
+            x0, x1, x2, x3 = X[c], X[min(c + 1, last)], X[min(c + 2, last)], X[min(c + 3, last)]
+            for i in range(np.uint64(first), np.uint64(min(first + 16 * _TILE, stop))):
+                y0 = y1 = y2 = y3 = 0.0
+                for k in range(starts[i], starts[i + np.uint64(1)]):
+                    j, value = columns[k], values[k]
+                    y0, y1, y2, y3 = (
+                        y0 + value * x0[j],
+                        y1 + value * x1[j],
+                        y2 + value * x2[j],
+                        y3 + value * x3[j],
+                    )
+                for place, y in enumerate((y0, y1, y2, y3)):
+                    sums[buckets[i], np.uint64(c + place)] += weights[i] * y
+
+
 _TILE = 256  # rows that stay in the first-level cache while every basis vector passes by
 
 

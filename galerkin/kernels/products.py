@@ -7,39 +7,86 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from galerkin.errors import ResourceError
-from galerkin.kernels.compiler import Array, Rows, kernel, rows_of
+from galerkin.kernels.compiler import Array, Rows, inline, kernel, rows_of
 from galerkin.kernels.threads import Bounds, over_rows, split_rows
 
 _LIMIT = 2**31 - 1
+
+
+@inline
+def _accumulator(width: int, like: Array) -> Rows:
+    """Return a dense row of sums, marks on the columns in use, and room to list those."""
+    return np.zeros(width, like.dtype), np.zeros(width, np.uint8), np.empty(width + 1, np.uint32)
+
+
+@inline
+def _add_row(total: Rows, count: Any, factor: Any, B: Rows, row: Any) -> Any:
+    """Gustavson's method, with no branch on whether a column is new: that would be mispredicted."""
+    sums, marks, used = total
+    for m in range(B[0][row], B[0][row + np.uint32(1)]):
+        j = B[1][m]
+        sums[j] += factor * B[2][m]
+        used[count] = j
+        count += np.uint64(marks[j] == 0)
+        marks[j] = 1
+    return count
+
+
+@inline
+def _row_of_product(total: Rows, A: Rows, i: int, B: Rows) -> Any:
+    count = np.uint64(0)
+    for k in range(A[0][i], A[0][i + 1]):
+        count = _add_row(total, count, A[2][k], B, A[1][k])
+    return count
+
+
+@inline
+def _take(total: Rows, place: Any) -> tuple[Any, Any]:
+    """Return a column in use and its sum, and clear it."""
+    sums, marks, used = total
+    j = used[place]
+    value, sums[j], marks[j] = sums[j], 0, 0
+    return j, value
 
 
 @kernel
 def _product(
     start: int, stop: int, lengths: Array, columns: Array, values: Array, A: Rows, B: Rows, width: int
 ) -> int:
-    """Gustavson's method, with no branch on whether a column is new to the row: that would be mispredicted."""
-    sums, marks, used = (
-        np.zeros(width, values.dtype),
-        np.zeros(width, np.uint8),
-        np.empty(width + 1, np.uint32),
-    )
-    end = np.uint64(0)
+    total, end = _accumulator(width, values), np.uint64(0)
     for i in range(start, stop):
-        count = np.uint64(0)
-        for k in range(A[0][i], A[0][i + 1]):
-            row, factor = A[1][k], A[2][k]
-            for m in range(B[0][row], B[0][row + np.uint32(1)]):
-                j = B[1][m]
-                sums[j] += factor * B[2][m]
-                used[count] = j
-                count += np.uint64(marks[j] == 0)
-                marks[j] = 1
+        count = _row_of_product(total, A, i, B)
         if end + count > len(columns):
             return i
         for place in range(count):
-            j = used[place]
-            columns[end + place], values[end + place] = j, sums[j]
-            sums[j], marks[j] = 0, 0
+            columns[end + place], values[end + place] = _take(total, place)
+        lengths[i], end = count, end + count
+    return stop
+
+
+@kernel
+def _triple_product(
+    start: int,
+    stop: int,
+    lengths: Array,
+    columns: Array,
+    values: Array,
+    R: Rows,
+    A: Rows,
+    P: Rows,
+    width: int,
+) -> int:
+    """Each row of RA is used at once and never stored, since fresh memory costs more than the arithmetic."""
+    half, total, end = _accumulator(len(P[0]), values), _accumulator(width, values), np.uint64(0)
+    for i in range(start, stop):
+        count = np.uint64(0)
+        for place in range(_row_of_product(half, R, i, A)):
+            row, factor = _take(half, place)
+            count = _add_row(total, count, factor, P, row)
+        if end + count > len(columns):
+            return i
+        for place in range(count):
+            columns[end + place], values[end + place] = _take(total, place)
         lengths[i], end = count, end + count
     return stop
 
@@ -62,33 +109,38 @@ def build_rows(
     rows, limit = bounds[-1], min(limit, _LIMIT)
     starts = np.zeros(rows + 1, np.int32)
     lengths = starts[1:]
-    too_many = f"a sparse product would have more than {limit:,} entries."
 
-    def part(start: int, stop: int) -> list[tuple[int, Array, Array]]:
-        pieces, held, space = [], 0, room * (stop - start) // max(rows, 1) + 1024
+    def part(start: int, stop: int) -> list[tuple[int, int, Array, Array]]:
+        # The first rows' space is for all of them, so that those need not move.
+        pieces, held, space = [], 0, (room * (stop - start) // max(rows, 1) if start else room) + 1024
         while start < stop and held <= limit:
             columns, values = np.empty(min(space, _LIMIT), np.uint32), np.empty(min(space, _LIMIT), dtype)
             reached = task(start, stop, lengths, columns, values, *arguments)
             count = int(lengths[start:reached].sum(dtype=np.int64))
-            pieces.append((start, columns[:count], values[:count]))
+            pieces.append((start, count, columns, values))
             start, held, space = reached, held + count, 2 * space
         return pieces
 
     pieces = [piece for pieces in over_rows(part, bounds) for piece in pieces]
-    entries = sum(len(columns) for _, columns, _ in pieces)
+    entries = sum(piece[1] for piece in pieces)
     if entries > limit:
-        raise ResourceError(too_many)
+        raise ResourceError(f"a sparse product would have more than {limit:,} entries.")
     np.cumsum(starts, out=starts)
-    indices, data = np.empty(entries, np.int32), np.empty(entries, dtype)
+    if pieces and len(pieces[0][2]) >= entries:
+        indices, data = pieces.pop(0)[2:]
+        indices.resize(entries, refcheck=False)
+        data.resize(entries, refcheck=False)
+    else:
+        indices, data = np.empty(entries, np.uint32), np.empty(entries, dtype)
 
     def join(start: int, stop: int) -> None:
-        for row, columns, values in pieces:
-            if start <= row < stop:
-                place = slice(starts[row], starts[row] + len(columns))
-                indices[place], data[place] = columns.view(np.int32), values
+        for row, count, columns, values in pieces:
+            first, last = count * start // max(rows, 1), count * stop // max(rows, 1)
+            place = slice(starts[row] + first, starts[row] + last)
+            indices[place], data[place] = columns[first:last], values[first:last]
 
     over_rows(join, bounds)
-    return csr_array((data, indices, starts), shape=(rows, width))
+    return csr_array((data, indices.view(np.int32), starts), shape=(rows, width))
 
 
 def sparse_product(A: csr_array, B: csr_array, *, limit: int = _LIMIT) -> csr_array:
@@ -100,5 +152,7 @@ def sparse_product(A: csr_array, B: csr_array, *, limit: int = _LIMIT) -> csr_ar
 
 
 def triple_product(R: csr_array, A: csr_array, P: csr_array, *, limit: int = _LIMIT) -> csr_array:
-    """Return RAP."""
-    return sparse_product(R, sparse_product(A, P, limit=limit), limit=limit)
+    """Return RAP, for real matrices."""
+    arguments = rows_of(R), rows_of(A), rows_of(P), P.shape[1]
+    bounds = split_rows(R.indptr, 4 * (A.nnz // max(A.shape[0], 1) + 1))
+    return build_rows(_triple_product, bounds, P.shape[1], float, 3 * A.nnz // 2, *arguments, limit=limit)

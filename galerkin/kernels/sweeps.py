@@ -28,6 +28,20 @@ def less_row(total: Any, A: Rows, i: int, x: Array, W: Width, ahead: int = 0) ->
 
 
 @inline
+def _less_row_backwards(total: Any, A: Rows, i: int, x: Array, W: Width, ahead: int) -> Any:
+    """`less_row` from the row's end. Reading rows backwards but each one forwards defeats the prefetcher."""
+    starts, columns, values = A
+    row, one = np.uint64(i), np.uint64(1)
+    k, first = np.uint64(starts[row + one]), np.uint64(starts[row])
+    while k > first:
+        k -= one
+        if ahead:
+            prefetch(x, columns[np.uint64(max(np.int64(k) - ahead, 0))], W)
+        total -= values[k] * load(x, columns[k], W)
+    return total
+
+
+@inline
 def overwrite(block: Array, i: int, value: Any) -> None:
     """Write a row of a block from `new_block`, past the cache if the block could not stay there anyway."""
     if len(block) > 200_000:
@@ -59,9 +73,10 @@ def sweep_backwards(
     start: int, stop: int, sums: Array, lower: Rows, rest: Rows, b: Array, z: Array, W: Width
 ) -> None:
     """One Gauss-Seidel sweep on z, and b'z. The rows just updated come last in each sum, to shorten the wait."""
-    ahead, total = -AHEAD * (len(W) > 4), zeros(sums, W)
+    ahead, total = AHEAD * (len(W) > 4), zeros(sums, W)
     for i in range(stop - 1, start - 1, -1):
-        row = less_row(less_row(load(b, i, W), lower, i, z, W, ahead), rest, i, z, W, ahead)
+        row = _less_row_backwards(load(b, i, W), lower, i, z, W, ahead)
+        row = _less_row_backwards(row, rest, i, z, W, ahead)
         store(z, i, row)
         total += wide(row) * load(b, i, W)
     store(sums, 0, total)
@@ -103,10 +118,10 @@ def fill_triangles(
     lower: Rows,
     rest: Rows,
 ) -> None:
-    """Write the scaled entries where `count_triangles` made room. `rest` runs backwards in each row."""
+    """Write the scaled entries where `count_triangles` made room."""
     starts, columns, values = A
     for i in range(start, stop):
-        low, high = np.int64(lower[0][i]), np.int64(rest[0][i + 1]) - 1
+        low, high = np.int64(lower[0][i]), np.int64(rest[0][i])
         for k in range(starts[i], starts[i + 1]):
             j = columns[k]
             value = left[i] * values[k] * right[j]
@@ -117,7 +132,7 @@ def fill_triangles(
                 low += 1
             elif j != i:
                 rest[1][high], rest[2][high] = (j if start <= j < stop else copies[j]), value
-                high -= 1
+                high += 1
         if damping[i] < 1.0:
             rest[1][high], rest[2][high] = i, damping[i] - 1.0
 

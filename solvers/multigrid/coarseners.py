@@ -1,4 +1,4 @@
-"""Ways to coarsen a level with one unknown for each node. PyAMG picks the coarse grids."""
+"""Ways to coarsen a level with one unknown for each node."""
 
 import numpy as np
 from pyamg import amg_core
@@ -8,6 +8,7 @@ from galerkin.backends import Array
 from galerkin.kernels import coarsening
 from galerkin.kernels.compiler import rows_of
 from galerkin.kernels.products import build_rows
+from galerkin.kernels.splitting import split
 from galerkin.kernels.threads import over_rows, split_rows
 from galerkin.solvers.multigrid.hierarchy import Level
 from galerkin.solvers.multigrid.seams import resized
@@ -48,37 +49,20 @@ def _smoothed_aggregation(level: Level) -> None:
     level.P = build_rows(coarsening.smoothed_rows, bounds, level.below.width, float, room, *arguments)
 
 
-def _split(strong: csr_array) -> Array:
+def split_points(strong: csr_array) -> Array:
     """Mark the coarse points of Ruge and Stüben's first pass."""
-    own, n = strong.shape
-    strong = resized(strong, n, n)
-    influenced, splitting = strong.T.tocsr(), np.empty(n, np.int32)
-    amg_core.rs_cf_splitting(
-        n,
-        strong.indptr,
-        strong.indices,
-        influenced.indptr,
-        influenced.indices,
-        np.zeros(n, np.int32),
-        splitting,
+    pattern = csr_array((np.empty(strong.nnz, np.int8), strong.indices, strong.indptr), shape=strong.shape)
+    splitting = np.empty(strong.shape[0], np.int32)
+    over_rows(
+        split, split_rows(strong.indptr), rows_of(pattern)[:2], rows_of(pattern.T.tocsr())[:2], splitting
     )
-    return splitting[:own]
-
-
-def _mend_seam(level: Level, strong: csr_array, splitting: Array) -> None:
-    """Make coarse each point that was left to lean on a ghost which its owner did not pick."""
-    rows = np.unique(
-        strong.indptr.searchsorted(np.flatnonzero(strong.indices >= len(splitting)), "right") - 1
-    )
-    splitting[rows[strong[rows] @ level.seam.extended(splitting) == 0]] = 1
+    return splitting
 
 
 def classical(level: Level, share: float) -> None:
     """Ruge-Stüben coarsening with extended+i interpolation: the dearer set-up, and the fewer iterations."""
     strong = strong_couplings(level, mutual=False)
-    splitting = _split(strong)
-    if level.seam.layout.distributed:
-        _mend_seam(level, strong, splitting)
+    splitting = split_points(strong)
     numbers = np.cumsum(splitting, dtype=np.int32) * splitting - 1
     coarse, level.below = level.seam.coarsened(numbers, np.count_nonzero(splitting))
     bounds, room, width = split_rows(strong.indptr, 8), (_MOST + 1) * len(coarse), level.below.width
@@ -105,7 +89,7 @@ def approximate_ideal_restriction(level: Level, share: float) -> None:
     from pyamg.classical.interpolate import local_air, one_point_interpolation
 
     strong = strong_couplings(level, mutual=False)
-    splitting = _split(strong)
+    splitting = split_points(strong)
     if 0 < splitting.sum() < len(splitting):
         A = level.A.copy()  # PyAMG sorts what it is given
         A.sum_duplicates()

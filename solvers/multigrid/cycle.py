@@ -19,6 +19,8 @@ from galerkin.solvers.multigrid.steps import Smoother, Transfer
 from galerkin.solvers.preconditioners import Preconditioner, precision_for
 from galerkin.solvers.system import StoredSystem, System
 
+_STEADY = 1.3  # within this factor, a fresh finest level saves less than it costs
+
 
 def _factorised(level: Level, smoother: Smoother) -> Callable[[Array], Array]:
     try:
@@ -132,12 +134,18 @@ class Cycle(Preconditioner):
         return self._adjoint or self
 
     def updated(self, system: System) -> "Cycle | None":
-        """Refresh the finest level and keep the coarse ones."""
+        """Keep the coarse levels, and refresh the finest if its diagonal has moved."""
         if not (self.levels and isinstance(system, StoredSystem)) or self.row_scale is not None:
             return None
-        old, fine, layout = self.levels[0], finest_level(system), self.layout
-        if layout.any(len(fine.diagonal) != len(old.diagonal)):
+        old, layout = self.levels[0], self.layout
+        if layout.any(system.rows.local_size != len(old.diagonal)):
             return None
+        change = system.facts.diagonal / old.diagonal
+        if self.symmetric and not layout.any(
+            change.min(initial=1) < 1 / _STEADY or change.max(initial=1) > _STEADY
+        ):
+            return self
+        fine = finest_level(system)
         if layout.sum(np.abs(np.log(np.abs(fine.diagonal / self._built_for))).sum()) > 0.5 * layout.size:
             return None
         fine.P, fine.R = old.P, old.R

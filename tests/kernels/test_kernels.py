@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from pyamg.classical.split import RS
 
 import galerkin as gk
 from galerkin.backends.residual import compensated_residual
@@ -60,6 +61,17 @@ def test_the_compensated_residual_keeps_what_cancellation_loses(seed):
     assert (abs(compensated_residual(K, (K @ x)[:, None], x[:, None])[:, 0] - exact) <= slack).all()
     turned = compensated_residual(1j * K, -(K @ x)[:, None] + 0j, 1j * x[:, None])[:, 0]
     assert (abs(turned + exact) <= slack).all()
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_the_splitting_is_a_maximal_independent_set_like_pyamgs(threads):
+    level = level_of(P(300))
+    strong = coarseners.strong_couplings(level, mutual=False)
+    with using_threads(threads):
+        coarse = coarseners.split_points(strong)
+    neighbours = (strong != 0) @ coarse
+    assert (neighbours[coarse == 0] > 0).all() and (threads > 1 or not neighbours[coarse == 1].any())
+    assert abs(coarse.sum() / RS(strong).sum() - 1) < 0.01
 
 
 @pytest.mark.parametrize("coarsen", [coarseners.aggregation, coarseners.classical])

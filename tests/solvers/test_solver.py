@@ -121,6 +121,31 @@ def test_a_sequence_keeps_its_set_up(method, setups):
     assert setups.count(170**2) <= 2 and steps[-1] <= steps[0] / 2
 
 
+@pytest.mark.parametrize("change", ["drift", "in place", "a weak layer", "loosened", "positive", "pattern"])
+def test_a_bound_carried_along_a_sequence_stays_below_the_least_eigenvalue(change):
+    field, f = gaussian(150, 150), gaussian(150**2, seed=1)
+    A = finite_volumes(np.exp(field))
+    solver = gk.Solver(A, method="multigrid")
+    solver.solve(f)
+    for j in range(1, 6):
+        weak = np.where(np.arange(150) % 147 == 1, 0.2**j, 1)
+        B = finite_volumes(np.exp(field * (1 + 0.1 * j)) * (np.outer(weak, weak) if "weak" in change else 1))
+        if change == "loosened":
+            B = B - (1 - 0.03**j) * sp.diags_array(B.sum(axis=1))
+        elif change == "positive" and j > 2:
+            B[0, 1] = B[1, 0] = 0.1 * min(B[0, 0], B[1, 1])
+        elif change == "pattern":
+            B = B + sp.csr_array(([1.0, 1, -1, -1], ([0, 9 * j, 0, 9 * j], [0, 9 * j, 9 * j, 0])), B.shape)
+        if change == "in place":
+            A.data[:] = B.data
+        else:
+            solver.update(B)
+        solution, least = solver.solve(f), solver._engine.probes(False).least
+        assert least <= eigsh(B.tocsc(), 1, sigma=0)[0][0]
+        assert least > 0 or change not in ("drift", "in place")
+        assert error(solution, reference(B, f)) < (solution.relative_error_estimate if least else 1e-4)
+
+
 def test_an_update_to_something_quite_different_is_rebuilt():
     solver, f = gk.Solver(K), gaussian(M * M)
     for A in (
