@@ -93,16 +93,19 @@ def worst_case(
     moments = product.gram(direction)
     if projection.test is projection.trial and norm is None:  # one pass over the basis serves both terms
         dual = projection.solve_reduced(moments, adjoint=True)
-        tested, lifted = projection.lift(np.column_stack([dual, direction])).T.copy()
+        tested, lifted = np.ascontiguousarray(projection.lift(np.column_stack([dual, direction])).T)
         image = projection.adjoint(tested)
     else:
         image, lifted = product.backward(moments), projection.lift(direction)
     weighted = norm.apply(image) if norm else scale_rows(projection.weights, image)
     square = rows.dots(image, weighted).real / projection.columns.dots(direction, moments).real
-    solution = image - lifted
+    solution = np.subtract(image, lifted, out=image)  # in place, because fresh memory is slow
     size = rows.norms(solution)
     solution /= size
-    return L.multiply(solution), solution - (square - 1) / size * lifted
+    rhs = L.multiply(solution)
+    lifted *= (square - 1) / size
+    solution -= lifted
+    return rhs, solution
 
 
 def support_size(projection: Projection) -> int:

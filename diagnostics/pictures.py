@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from galerkin.backends import Array, Layout, Matrix
+from galerkin.backends import Array, Layout, Matrix, SparseMatrix
 
 CELLS = 128  # the most along a side of the pattern
 PARTS = 100
@@ -22,16 +22,10 @@ class Pattern:
 
 def pattern_of(matrix: Matrix) -> Pattern | None:
     """Return the pattern of a square matrix, or None if only its products are known."""
-    if (csr := matrix.local_rows()) is None:
+    if not isinstance(matrix, SparseMatrix):
         return None
-    rows = matrix.rows
-    shift = ((rows.size - 1) // CELLS).bit_length()
-    cells = ((rows.size - 1) >> shift) + 1
-    ends = csr.indptr[np.clip((np.arange(cells + 1) << shift) - rows.start, 0, rows.local_size)]
-    counts = np.zeros((cells, cells))
-    for band, (first, last) in enumerate(zip(ends, ends[1:], strict=False)):
-        counts[band] = np.bincount(csr.indices[first:last] >> shift, minlength=cells)
-    return Pattern(side=1 << shift, counts=rows.sum(counts))
+    shift = ((matrix.rows.size - 1) // CELLS).bit_length()
+    return Pattern(side=1 << shift, counts=matrix.cell_counts(shift))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +43,11 @@ def location_of(squares: Array, rows: Layout) -> Location:
     parts = min(PARTS, rows.size)
     edges = np.clip(np.arange(parts + 1) * rows.size // parts - rows.start, 0, rows.local_size)
     runs = [squares[first:last] for first, last in zip(edges, edges[1:], strict=False)]
-    floor = np.sort([run.max(initial=0.0) for run in runs])[-PEAKS] if parts >= PEAKS else 0.0
-    high = np.flatnonzero(squares >= floor)
+    peaks = np.array([run.max(initial=0.0) for run in runs])
+    floor = np.sort(peaks)[-PEAKS] if parts >= PEAKS else 0.0
+    high = np.concatenate(
+        [edges[part] + np.flatnonzero(runs[part] >= floor) for part in np.flatnonzero(peaks >= floor)]
+    )
     top = high[np.argsort(-squares[high], kind="stable")[:PEAKS]]
     numbers, shares = rows.gather(top + rows.start), rows.gather(squares[top])
     order = np.argsort(-shares, kind="stable")[:PEAKS]

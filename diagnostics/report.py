@@ -183,14 +183,14 @@ def report_on(
 
 def _shares(error: Array, projection: Projection, norm: ErrorNorm | None) -> Array | None:
     """Return each row's share of the squared error. A mass matrix counts by its diagonal."""
-    squares = scale_rows(norm.spread**-2 if norm else projection.weights, np.abs(error) ** 2)
+    squares = scale_rows(norm.spread**-2 if norm else projection.weights, (error.conj() * error).real)
     total = float(projection.rows.sum(squares.sum()))
-    return squares / total if 0 < total < np.inf else None
+    return np.divide(squares, total, out=squares) if 0 < total < np.inf else None
 
 
 def _energy(projection: Projection) -> str | None:
     """Say whether ΞL is Hermitian and, by Gershgorin's theorem, semidefinite. Then x̄ minimises the energy error."""
-    L, C, rows = projection.operator.matrix, projection.system.products.matrix, projection.rows
+    L, C = projection.operator.matrix, projection.system.products.matrix
     diagonal = C.diagonal().real
     if projection.dimension == 0 or (C.rows.any(diagonal <= 0) and C.rows.any(diagonal >= 0)):
         return None
@@ -201,13 +201,11 @@ def _energy(projection: Projection) -> str | None:
             return None
         if np.abs(np.sign(np.linalg.eigvalsh(unit)).sum()) < len(unit):
             return None
-    seen = projection.system.products.hermitian and projection.weights is None
-    if not (seen or is_self_adjoint(L, projection.weights)):
-        return None
     if not isinstance(L, SparseMatrix):
-        return "optimal-if-definite"
-    own = L.diagonal().real * (-1 if C.rows.any(diagonal < 0) else 1)
-    if rows.any(own < 0):
+        return "optimal-if-definite" if is_self_adjoint(L, projection.weights) else None
+    outline = L.outline
+    if not ((outline.hermitian and projection.weights is None) or is_self_adjoint(L, projection.weights)):
         return None
-    dominant = not rows.any(L.magnitude(np.ones(rows.local_size)) > 2 * (1 + 1e-12) * own)
-    return "optimal" if dominant else "optimal-if-definite"
+    if outline.greatest_diagonal > 0 if C.rows.any(diagonal < 0) else outline.least_diagonal < 0:
+        return None
+    return "optimal" if outline.dominant else "optimal-if-definite"

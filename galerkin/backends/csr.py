@@ -7,9 +7,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from galerkin.backends.checks import check_index_range
-from galerkin.backends.layout import Array
+from galerkin.backends.layout import Array, Layout
+from galerkin.kernels.threads import over_rows, split_rows
+from galerkin.resources import using_threads
 
 PANEL_ENTRIES = 2**18
+THREADED_ENTRIES = 2**22  # of a matrix whose products with a vector are shared among threads
 THREADED_WORK = 10**7  # multiply-adds; below this, loading the compiled product costs more than it saves
 
 
@@ -38,6 +41,23 @@ def magnitude_product(csr: csr_array, x: Array) -> Array:
         entries = slice(starts[0], starts[-1])
         arrays = np.abs(csr.data[entries]), csr.indices[entries], starts - starts[0]
         result[first:last] = csr_array(arrays, shape=(last - first, len(x))) @ x
+    return result
+
+
+def suits_threads(csr: csr_array, x: Array) -> bool:
+    """Say whether `threaded_product` can multiply these, and is worth loading for it."""
+    large = csr.nnz >= THREADED_ENTRIES and csr.shape[1] < 2**31
+    return large and x.shape == csr.shape[1:] and csr.dtype == x.dtype == np.float64
+
+
+def threaded_product(csr: csr_array, x: Array, rows: Layout, magnitudes: bool = False) -> Array:
+    """Return csr·x, or with `magnitudes` |csr|·x, on this process's threads."""
+    from galerkin.kernels.compiler import frozen, rows_of
+    from galerkin.kernels.rows import multiply
+
+    x, result = frozen(np.ascontiguousarray(x)), np.empty(csr.shape[0])
+    with using_threads(rows.threads()):
+        over_rows(multiply, split_rows(csr.indptr), rows_of(csr), x, result, magnitudes)
     return result
 
 

@@ -15,6 +15,14 @@ from galerkin.resources import using_threads
 
 PANEL_ENTRIES = 2**16
 THREADED_ENTRIES = 2**21
+COMPILED_ENTRIES = 2**24  # for a smaller basis, loading the compiled kernels costs more than they save
+COMPILED_COLUMNS = 128  # for a wider one, BLAS is as fast
+
+
+def suits_kernels(X: Array, *others: Any) -> bool:
+    """Say whether products with the tall matrix X and `others` should go to the compiled kernels."""
+    real = all(array.dtype == np.float64 for array in (X, *others))
+    return real and X.size >= COMPILED_ENTRIES and X.shape[1] <= COMPILED_COLUMNS
 
 
 @cache
@@ -72,7 +80,18 @@ class DenseMatrix(StoredMatrix):
         self.rows.take(self.array, self.name)
 
     def multiply(self, X: Array) -> Array:
-        return self._multiply(X, lambda panel: panel)
+        array = self.array
+        if not (X.shape[1:] in ((), (1,), (2,)) and array.flags.c_contiguous and suits_kernels(array, X)):
+            return self._multiply(X, lambda panel: panel)
+        from galerkin.kernels.compiler import frozen
+        from galerkin.kernels.panels import combine_columns
+
+        V = np.atleast_2d(X.T).copy()
+        result = np.empty((len(V), len(array)))  # BLAS reads half as fast for so few columns
+        with using_threads(self.rows.threads()):
+            bounds = split_evenly(len(array), array.size)
+            over_rows(combine_columns, bounds, frozen(array), V, result)
+        return result.T if X.ndim == 2 else result[0]
 
     def adjoint_multiply(self, X: Array) -> Array:
         return self._adjoint_multiply(X, lambda panel: panel.conj())
@@ -84,7 +103,7 @@ class DenseMatrix(StoredMatrix):
         result = np.empty((len(self.array), *X.shape[1:]), np.result_type(read(self.array[:0]), X))
 
         def fill(rows: slice) -> int:
-            np.dot(read(self.array[rows]), X, out=result[rows])
+            np.matmul(read(self.array[rows]), X, out=result[rows])
             return 0
 
         sum_panels(self.rows, self.columns.size, fill)

@@ -1,6 +1,7 @@
 """What the algorithms may ask of a matrix."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import csr_array
 
 from galerkin.backends.csr import RowImage
 from galerkin.backends.layout import Array, Layout, scale_rows
+from galerkin.backends.outline import Outline, cell_counts, outline_of
 
 
 class Inverse(Protocol):
@@ -122,9 +124,19 @@ class SparseMatrix(StoredMatrix):
     def image(self, X: Array, weights: Array | None) -> RowImage:
         """Return this process's rows of M·diag(weights)·X, to be computed a panel at a time."""
 
-    def equals(self, other: "SparseMatrix") -> bool:
-        """Say whether a glance shows the same entries in both, on all processes. False proves nothing."""
-        return False
+    @cached_property
+    def outline(self) -> Outline:
+        """What one pass shows of a square matrix. Every process must ask."""
+        return outline_of(self.own_block(), self.rows)
+
+    @property
+    def known_hermitian(self) -> bool:
+        """Whether `outline` has been asked for and showed that."""
+        return "outline" in vars(self) and self.outline.hermitian
+
+    def cell_counts(self, shift: int) -> Array:
+        """Return the number of a square matrix's entries in each square of side 2^shift."""
+        return cell_counts(self.own_block(), self.rows, 0, shift)
 
     def diagonal(self) -> Array:
         return self.own_block().diagonal()

@@ -6,19 +6,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from galerkin.backends.csr import THREADED_WORK, RowImage
-from galerkin.backends.dense import sum_panels
+from galerkin.backends.dense import suits_kernels, sum_panels
 from galerkin.backends.layout import Array, Layout
 from galerkin.kernels.threads import split_evenly, sum_over_rows
 from galerkin.resources import using_threads
 
-COMPILED_ENTRIES = 2**24  # for a smaller basis, loading the compiled kernels costs more than they save
 NARROW_ENTRIES = 2**22  # of a product of sparse bases that each thread adds up densely
-COMPILED_COLUMNS = 128  # for a wider one, BLAS is as fast
-
-
-def _suits_kernels(X: Array, *others: Any) -> bool:
-    real = all(array.dtype == np.float64 for array in (X, *others))
-    return real and X.size >= COMPILED_ENTRIES and X.shape[1] <= COMPILED_COLUMNS
 
 
 def _summed(rows: Layout, task: Any, shape: tuple[int, ...], *arguments: Any) -> Array:
@@ -28,7 +21,12 @@ def _summed(rows: Layout, task: Any, shape: tuple[int, ...], *arguments: Any) ->
     arguments = tuple(np.empty(0) if value is None else value for value in arguments)
     arguments = tuple(frozen(value) if isinstance(value, np.ndarray) else value for value in arguments)
     with using_threads(rows.threads()):
-        return sum_over_rows(task, split_evenly(rows.local_size, COMPILED_ENTRIES), shape, *arguments)
+        return sum_over_rows(task, split_evenly(rows.local_size, THREADED_WORK), shape, *arguments)
+
+
+def reciprocal(weights: Array | None) -> Array | None:
+    """Return Ξ⁻¹ on the support of the weights, and zero elsewhere."""
+    return None if weights is None else np.divide(1, weights, np.zeros_like(weights), where=weights > 0)
 
 
 def _symmetric(upper: Array) -> Array:
@@ -54,36 +52,36 @@ def narrow_product(A: csr_array, B: csr_array, layout: Layout) -> Array | None:
 def local_gram(X: Array, roots: Array | None, layout: Layout) -> Array:
     """Return this process's part of X'·diag(roots)²·X."""
     k = X.shape[1]
-    if not _suits_kernels(X):
+    if not suits_kernels(X):
         return sum_panels(layout, k, lambda rows: _square(X[rows], roots, rows))
     from galerkin.kernels.panels import add_gram, padded
 
     return _symmetric(_summed(layout, add_gram, (padded(k), padded(k)), X, roots)[:k, :k])
 
 
-def local_image_products(
-    image: RowImage, basis: Array, roots: Array | None, layout: Layout, count: int, symmetric: bool
-) -> Array:
-    """Return this process's part of the first `count` of Y'·basis, Y'·diag(roots)²·Y and the basis's Gram matrix.
+def local_image_products(image: RowImage, basis: Array, layout: Layout, count: int, symmetric: bool) -> Array:
+    """Return this process's part of the first `count` of Y'·basis, Y'Ξ⁻¹Y and basis'·Ξ·basis.
 
-    Y is the image, whose weights are the Gram matrix's too. `symmetric` says that the first's sum over
-    the processes is, so that one triangle will do.
+    Y is the image and Ξ holds its weights. `symmetric` says that the first's sum over the processes
+    is, so that one triangle will do.
     """
-    k = basis.shape[1]
+    k, roots = basis.shape[1], None if image.weights is None else np.sqrt(image.weights)
+    inverse_roots = reciprocal(roots)
 
     def products(rows: slice) -> Array:
         Y = image.rows(rows)
         C = Y.conj().T @ basis[rows]
-        squares = (Y, roots), (basis[rows], weight_roots)
+        squares = (Y, inverse_roots), (basis[rows], roots)
         return np.stack([C, *(_square(X, factors, rows) for X, factors in squares[: count - 1])])
 
-    if not _suits_kernels(basis, image.X, image.own):
-        weight_roots = None if image.weights is None else np.sqrt(image.weights)
+    if not suits_kernels(basis, image.X, image.own):
         return sum_panels(layout, k, products)
     from galerkin.kernels.compiler import rows_of
     from galerkin.kernels.panels import add_image_products, padded
 
     off, ghosts = image.outside or (image.own, np.empty((0, k)))
-    arguments = rows_of(image.own), image.X, image.weights, rows_of(off), ghosts, basis, roots, symmetric
-    sums = _summed(layout, add_image_products, (count, padded(k), padded(k)), *arguments)[:, :k, :k]
+    arguments = rows_of(image.own), image.X, image.weights, rows_of(off), ghosts, basis, roots, inverse_roots
+    sums = _summed(layout, add_image_products, (count, padded(k), padded(k)), *arguments, symmetric)[
+        :, :k, :k
+    ]
     return np.stack([_symmetric(sums[0]) if symmetric else sums[0], *map(_symmetric, sums[1:])])

@@ -8,7 +8,7 @@ import numpy as np
 from galerkin.backends.dense import DenseMatrix
 from galerkin.backends.layout import Array, Layout, scale_rows
 from galerkin.backends.matrix import Matrix, SparseMatrix, StoredMatrix
-from galerkin.backends.panels import local_gram, local_image_products
+from galerkin.backends.panels import local_gram, local_image_products, reciprocal
 
 SMALL = 400  # up to this many columns, k×k matrices are dense and every process holds them
 DENSE_LIMIT = 4000  # no dense k×k matrix is wider
@@ -22,12 +22,6 @@ class Triple:
     image: SparseMatrix | None = None  # Y, where it is sparse
     normal: Array | None = None  # Y'Ξ⁻¹Y, where it was asked for and is small
     gram: Array | None = None  # Φ'ΞΦ, where it came with that
-    hermitian: bool = False  # whether L was seen to equal its conjugate transpose
-
-
-def reciprocal(weights: Array | None) -> Array | None:
-    """Return Ξ⁻¹ on the support of the weights, and zero elsewhere."""
-    return None if weights is None else np.divide(1, weights, np.zeros_like(weights), where=weights > 0)
 
 
 def by_column_blocks(apply: Callable[[Array], Array], X: Array, rows: Layout) -> Array:
@@ -72,13 +66,12 @@ def triple_product(
         N = gram_matrix(Y, reciprocal(weights)) if normal and isinstance(C, DenseMatrix) else None
         return Triple(C, Y, N.array if isinstance(N, DenseMatrix) else None)
     if isinstance(L, SparseMatrix) and isinstance(test, DenseMatrix) and isinstance(basis, DenseMatrix):
-        adjoint = L.adjoint()
-        hermitian, count = L.equals(adjoint), 3 if normal and gram else 1 + normal
-        image, symmetric = adjoint.image(test.array, weights), hermitian and test is basis and weights is None
-        roots = None if weights is None else reciprocal(np.sqrt(weights))
-        sums = L.rows.sum(local_image_products(image, basis.array, roots, L.rows, count, symmetric))
+        hermitian, count = L.outline.hermitian, 3 if normal and gram else 1 + normal
+        image = (L if hermitian else L.adjoint()).image(test.array, weights)
+        symmetric = hermitian and test is basis and weights is None
+        sums = L.rows.sum(local_image_products(image, basis.array, L.rows, count, symmetric))
         squares = dict(zip(("normal", "gram"), sums[1:], strict=False))
-        return Triple(DenseMatrix(sums[0]), hermitian=hermitian, **squares)
+        return Triple(DenseMatrix(sums[0]), **squares)
 
     def apply(V: Array) -> Array:
         return test.adjoint_multiply(scale_rows(weights, L.multiply(basis.multiply(V))))

@@ -7,7 +7,16 @@ from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import LinearOperator
 
 from galerkin.backends import direct
-from galerkin.backends.csr import RowImage, adjoint_of, magnitude_product, magnitudes, product, scale_entries
+from galerkin.backends.csr import (
+    RowImage,
+    adjoint_of,
+    magnitude_product,
+    magnitudes,
+    product,
+    scale_entries,
+    suits_threads,
+    threaded_product,
+)
 from galerkin.backends.layout import Array, Layout
 from galerkin.backends.matrix import Matrix, SparseMatrix
 from galerkin.backends.panels import narrow_product
@@ -27,9 +36,11 @@ class CsrMatrix(SparseMatrix):
         self.dtype = csr.dtype
 
     def multiply(self, X: Array) -> Array:
-        return self.csr @ X
+        return threaded_product(self.csr, X, self.rows) if suits_threads(self.csr, X) else self.csr @ X
 
     def adjoint_multiply(self, X: Array) -> Array:
+        if self.known_hermitian:
+            return self.multiply(X)
         if self.dtype.kind == "c":
             return self.rows.sum((self.csr.T @ X.conj()).conj())
         return self.rows.sum(self.csr.T @ X)
@@ -44,7 +55,9 @@ class CsrMatrix(SparseMatrix):
         return self.csr
 
     def magnitude(self, x: Array, adjoint: bool = False) -> Array:
-        if not adjoint:
+        if not adjoint or self.known_hermitian:
+            if suits_threads(self.csr, x):
+                return threaded_product(self.csr, x, self.rows, magnitudes=True)
             return magnitude_product(self.csr, x)
         positive = self.dtype.kind == "f" and self.csr.data.min(initial=0.0) >= 0  # as most bases are
         return self.rows.sum((self.csr if positive else magnitudes(self.csr)).T @ x)
@@ -72,13 +85,6 @@ class CsrMatrix(SparseMatrix):
 
     def image(self, X: Array, weights: Array | None) -> RowImage:
         return RowImage(self.csr, X, weights)
-
-    def equals(self, other: SparseMatrix) -> bool:
-        theirs = other.local_rows()
-        return all(
-            np.array_equal(getattr(self.csr, part), getattr(theirs, part))
-            for part in ("indptr", "data", "indices")
-        )
 
     def gains_from_symmetry(self) -> bool:
         roots = np.sqrt(np.abs(self.csr.diagonal()))

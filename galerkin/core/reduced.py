@@ -63,11 +63,14 @@ class ReducedSystem:
         large = isinstance(basis, DenseMatrix) and math.prod(basis.shape) >= CHEAP_ENTRIES
         if not (large and isinstance(operator.matrix, SparseMatrix)):
             return False
-        roots = np.ones(rows.local_size) if weights is None else np.sqrt(weights)
         with np.errstate(all="ignore"):
-            by_rows = rows.peaks(roots * operator.magnitude(1 / roots))
-            same = self.products.hermitian and weights is None
-            by_columns = by_rows if same else rows.peaks(operator.magnitude(roots, adjoint=True) / roots)
+            outline = operator.matrix.outline
+            if outline.hermitian and weights is None and operator.iteration is None:
+                by_rows = by_columns = np.array(outline.norm)
+            else:
+                roots = np.ones(rows.local_size) if weights is None else np.sqrt(weights)
+                by_rows = rows.peaks(roots * operator.magnitude(1 / roots))
+                by_columns = rows.peaks(operator.magnitude(roots, adjoint=True) / roots)
             sums = basis.shape[1] * np.sqrt(by_rows) * np.sqrt(by_columns) * self.test.lengths
         self.epsilon = self._factorise(sums) if np.isfinite(sums).all() else np.inf
         return self.epsilon < NEGLIGIBLE

@@ -12,7 +12,7 @@ from petsc4py import PETSc
 
 import galerkin as gk
 from galerkin.api.bases import resolve_basis
-from galerkin.backends import as_matrix, panels
+from galerkin.backends import as_matrix, dense, outline
 from galerkin.backends.petsc import factor
 from galerkin.core.operators import as_operator
 from tests.mpi.spreading import Spread
@@ -106,9 +106,16 @@ def awkward_bases():
 def compiled_panels():
     spread, weights = Spread(900), np.linspace(1, 2, 900)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(panels, "COMPILED_ENTRIES", 1)
+        patch.setattr(dense, "COMPILED_ENTRIES", 1)
+        patch.setattr(outline, "COMPILED_ENTRIES", 1)
         result = gk.report(spread.mat(K), spread.mat(DENSE), weights=spread.vec(weights))
-    assert holds(result.amplification, brute_force(K, DENSE, weights).beta)
+        assert holds(result.amplification, brute_force(K, DENSE, weights).beta)
+        lopsided = sp.csr_array(P(30) + sp.csr_array(([1.0], ([0], [899])), shape=(900, 900)))
+        for L, energy in (P(30), "optimal"), (lopsided, None):  # only another process can tell these apart
+            result = gk.report(spread.mat(L), DENSE[spread.mine])
+            assert holds(result.amplification, brute_force(L, DENSE).beta) and result.energy == energy
+            assert as_matrix(spread.mat(L)).outline == as_matrix(L).outline
+            assert (result._pattern.counts == gk.report(L, DENSE)._pattern.counts).all()
 
 
 def kinds_of_mat():

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 from petsc4py import PETSc
-from scipy.sparse import csr_array
 
 from galerkin.backends.checks import check_finite, clean_csr
+from galerkin.backends.csr import compact
 from galerkin.backends.dense import DenseMatrix
 from galerkin.backends.layout import Array, Layout
 from galerkin.backends.matrix import Matrix
+from galerkin.backends.petsc.entries import copy_blocks, copy_rows
 from galerkin.backends.petsc.layout import PetscLayout, is_dense, layout_on
-from galerkin.backends.petsc.objects import destroying
 from galerkin.backends.petsc.shell import ShellMatrix
 from galerkin.backends.petsc.sparse import DistributedCsr
 from galerkin.backends.serial import CsrMatrix
@@ -75,16 +75,18 @@ def _wrapped(mat: Any, rows: Layout, name: str) -> Matrix:
             raise InputError(f"{name} splits its rows and its columns differently over the processes.")
         return ShellMatrix(mat, rows, rows if height == width else rows.split(local_width), name)
     columns = rows if height == width else rows.split(local_width)
-    if mat.getType() in ("seqaij", "mpiaij", "seqbaij", "mpibaij"):
-        starts, indices, data = mat.getValuesCSR()
-    else:
-        with destroying(mat.convert("aij", PETSc.Mat())) as plain:
-            starts, indices, data = plain.getValuesCSR()
-    data = data.astype(np.result_type(data, np.float64), copy=False)
-    csr = csr_array((data, indices, starts), shape=(rows.local_size, width))
-    csr.eliminate_zeros()
     if not rows.distributed:
-        return CsrMatrix(clean_csr(csr, name), rows, columns)
+        return CsrMatrix(clean_csr(copy_rows(mat), name), rows, columns)
+    blocks = copy_blocks(mat)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sound = blocks is not None and np.isfinite(sum(block.data.sum() for block in blocks))
+    if not rows.any([not sound, local_width != columns.local_size]) and blocks:
+        own, rest = blocks
+        return DistributedCsr.from_blocks(
+            compact(own.data, own.indices, own.indptr, own.shape), rest, rows, columns
+        )
+    del blocks
+    csr = copy_rows(mat)
     with rows.together():
         check_finite(csr, name, rows.start)
     return DistributedCsr.from_rows(csr, rows, columns)

@@ -1,25 +1,39 @@
 """A sparse matrix whose rows and columns are both spread over processes."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from galerkin.backends import sparse_matrix
-from galerkin.backends.csr import RowImage, adjoint_of, compact, magnitudes, product, scale_entries
+from galerkin.backends.csr import RowImage, adjoint_of, compact, product, scale_entries
 from galerkin.backends.layout import Array, Layout, scale_rows
 from galerkin.backends.matrix import Inverse, SparseMatrix
+from galerkin.backends.outline import Outline, cell_counts, outline_of, same_entries
 from galerkin.backends.petsc.factor import factorise
 from galerkin.backends.petsc.halo import Halo
 from galerkin.backends.petsc.objects import csr_arrays, new_mat
 from galerkin.backends.serial import CsrMatrix
 
 
+class _Share(Layout):
+    """Rows that one process works on alone, with no more than its share of the node's cores."""
+
+    def __init__(self, rows: Layout, size: int) -> None:
+        super().__init__(size)
+        self._threads = rows.threads()
+
+    def threads(self) -> int:
+        return self._threads
+
+
 class DistributedCsr(SparseMatrix):
     """This process's rows in two blocks: `own` has its own columns, and `off` those in the halo."""
 
     def __init__(self, own: csr_array, off: csr_array, halo: Halo, rows: Any) -> None:
-        self.own, self.off, self.halo = CsrMatrix(own), CsrMatrix(off), halo
+        share = _Share(rows, rows.local_size)
+        self.own, self.off, self.halo = CsrMatrix(own, share), CsrMatrix(off, share), halo
         self.rows, self.columns, self.dtype = rows, halo.layout, own.dtype
 
     @classmethod
@@ -34,37 +48,72 @@ class DistributedCsr(SparseMatrix):
         indices = csr.indices[inside]
         indices -= columns.start
         own = compact(csr.data[inside], indices, csr.indptr - starts, (csr.shape[0], columns.local_size))
-        return cls._from_blocks(
+        return cls.from_blocks(
             own, csr_array((csr.data[away], csr.indices[away], starts), csr.shape), rows, columns
         )
 
     @classmethod
-    def _from_blocks(cls, own: csr_array, rest: csr_array, rows: Layout, columns: Layout) -> "DistributedCsr":
+    def from_blocks(cls, own: csr_array, rest: csr_array, rows: Layout, columns: Layout) -> "DistributedCsr":
+        """Join this process's diagonal block and the rest of its rows, which has global column numbers."""
         ghosts, indices = np.unique(rest.indices, return_inverse=True)
         off = compact(rest.data.astype(own.dtype), indices, rest.indptr, (own.shape[0], len(ghosts)))
         return cls(own, off, Halo(ghosts, columns), rows)
 
+    @cached_property
+    def _seam(self) -> tuple[Array, CsrMatrix]:
+        """The rows that have entries in the halo, and those rows of `off`."""
+        off = self.off.csr
+        rows = np.flatnonzero(off.indptr[1:] != off.indptr[:-1])
+        starts = np.append(off.indptr[rows], off.indptr[-1])
+        short = csr_array((off.data, off.indices, starts), (len(rows), off.shape[1]))
+        return rows, CsrMatrix(short, _Share(self.rows, len(rows)))
+
     def multiply(self, X: Array) -> Array:
-        result = self.own.multiply(X)
-        result += self.off.multiply(self.halo.fetch(X))
+        (rows, seam), result = self._seam, self.own.multiply(X)
+        result[rows] += seam.multiply(self.halo.fetch(X))
         return result
 
     def adjoint_multiply(self, X: Array) -> Array:
-        return self.halo.add(self.off.adjoint_multiply(X), self.own.adjoint_multiply(X))
+        if self.known_hermitian:
+            return self.multiply(X)
+        rows, seam = self._seam
+        return self.halo.add(seam.adjoint_multiply(X[rows]), self.own.adjoint_multiply(X))
 
     def magnitude(self, x: Array, adjoint: bool = False) -> Array:
-        sizes = DistributedCsr(magnitudes(self.own.csr), magnitudes(self.off.csr), self.halo, self.rows)
-        return sizes.adjoint_multiply(x) if adjoint else sizes.multiply(x)
+        (rows, seam), result = self._seam, self.own.magnitude(x, adjoint)
+        if adjoint:
+            return self.halo.add(seam.magnitude(x[rows], adjoint), result)
+        result[rows] += seam.magnitude(self.halo.fetch(x))
+        return result
+
+    @cached_property
+    def outline(self) -> Outline:
+        mirrored = same_entries(self._rest(), self._adjoint_rest())
+        return outline_of(self.own.csr, self.rows, self.off.csr, mirrored)
+
+    def cell_counts(self, shift: int) -> Array:
+        own = cell_counts(self.own.csr, self.rows, self.columns.start, shift)
+        return self.rows.sum(own + cell_counts(self._rest(), self.rows, 0, shift))
+
+    def _rest(self) -> csr_array:
+        """Return `off` with global column numbers."""
+        off, shape = self.off.csr, (self.rows.local_size, self.columns.size)
+        return compact(off.data, self.halo.ghosts[off.indices], off.indptr, shape)
+
+    def _adjoint_rest(self) -> csr_array:
+        """Return the same for the conjugate transpose."""
+        rows, seam = self._seam
+        away = adjoint_of(seam.csr)
+        shape = away.shape[0], self.rows.size
+        return self.halo.deliver(compact(away.data, rows[away.indices] + self.rows.start, away.indptr, shape))
 
     def own_block(self) -> csr_array:
         return self.own.csr
 
     def local_rows(self) -> csr_array:
-        own, off, shape = self.own.csr, self.off.csr, (self.rows.local_size, self.columns.size)
+        own, shape = self.own.csr, (self.rows.local_size, self.columns.size)
         indices = own.indices + (np.int32 if self.columns.size < 2**31 else np.int64)(self.columns.start)
-        return compact(own.data, indices, own.indptr, shape) + compact(
-            off.data, self.halo.ghosts[off.indices], off.indptr, shape
-        )
+        return compact(own.data, indices, own.indptr, shape) + self._rest()
 
     def identity_minus(self) -> "DistributedCsr":
         return DistributedCsr(self.own.identity_minus().csr, -self.off.csr, self.halo, self.rows)
@@ -74,11 +123,7 @@ class DistributedCsr(SparseMatrix):
         return DistributedCsr(scale_entries(self.own.csr, left, right), off, self.halo, self.rows)
 
     def adjoint(self) -> "DistributedCsr":
-        away = adjoint_of(self.off.csr)
-        away = compact(
-            away.data, away.indices + np.int64(self.rows.start), away.indptr, (away.shape[0], self.rows.size)
-        )
-        return self._from_blocks(adjoint_of(self.own.csr), self.halo.deliver(away), self.columns, self.rows)
+        return self.from_blocks(adjoint_of(self.own.csr), self._adjoint_rest(), self.columns, self.rows)
 
     def adjoint_times(self, other: SparseMatrix) -> SparseMatrix:
         theirs = CsrMatrix(other.local_rows())

@@ -1,0 +1,67 @@
+"""Single passes over a range of a sparse matrix's rows."""
+
+import numpy as np
+
+from galerkin.kernels.compiler import Array, Rows, kernel
+
+
+@kernel
+def multiply(start: int, stop: int, A: Rows, x: Array, result: Array, magnitudes: bool) -> None:
+    """Fill rows of Ax, or with `magnitudes` of |A|x."""
+    starts, columns, values = A
+    for i in range(np.uint64(start), np.uint64(stop)):
+        total = 0.0
+        for k in range(starts[i], starts[i + np.uint64(1)]):
+            total += (abs(values[k]) if magnitudes else values[k]) * x[columns[k]]
+        result[i] = total
+
+
+@kernel
+def outline(start: int, stop: int, A: Rows, outside: Rows, slack: float) -> tuple[float, ...]:
+    """Return the numbers for `backends.outline`, after two that are zero in sum if A is symmetric.
+
+    Those say whether an entry above the diagonal lacks its mirror image, and how many more lie above than below.
+    """
+    (starts, columns, values), (outer_starts, _, outer_values), one = A, outside, np.uint64(1)
+    unmatched, beyond, balance, largest, least, greatest = False, False, 0, 0.0, np.inf, -np.inf
+    for i in range(np.uint64(start), np.uint64(stop)):
+        own, size, after = 0.0, 0.0, i + one
+        for k in range(starts[i], starts[after]):
+            j, value = columns[k], values[k]
+            size += abs(value)
+            if j < i:
+                balance -= 1
+            elif j == i:
+                own = value
+            elif not unmatched:
+                balance += 1
+                place, last = np.uint64(starts[j]), np.uint64(starts[j + one])
+                while last - place > 8:
+                    middle = (place + last) >> one
+                    place, last = (middle, last) if columns[middle] <= i else (place, middle)
+                while place < last and columns[place] < i:
+                    place += one
+                unmatched = place == last or columns[place] != i or values[place] != value
+        if len(outer_starts) > 1:
+            for k in range(outer_starts[i], outer_starts[after]):
+                size += abs(outer_values[k])
+        largest, least, greatest = max(largest, size), min(least, own), max(greatest, own)
+        beyond |= size > slack * abs(own)
+    return 1.0 * unmatched, 1.0 * balance, largest, -least, greatest, 1.0 * beyond
+
+
+@kernel
+def count_cells(start: int, stop: int, counts: Array, A: Rows, top: int, left: int, shift: int) -> None:
+    """Count the entries in each square of side 2^shift, where A's first entry lies at (`top`, `left`)."""
+    starts, columns, _ = A
+    while start < stop:
+        band = (start + top) >> shift
+        end, cell, run = min(stop, ((band + 1) << shift) - top), 0, 0
+        for k in range(starts[start], starts[end]):
+            new = (np.int64(columns[k]) + left) >> shift
+            if new != cell:
+                counts[band, cell] += run
+                cell, run = new, 0
+            run += 1
+        counts[band, cell] += run
+        start = end
