@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from galerkin.backends.factors import SuperLU
+from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.core.operators import Operator
 from galerkin.diagnostics import forecast_costs as costs
 from galerkin.diagnostics.forecast_condition import condition_numbers
@@ -19,7 +20,7 @@ from galerkin.solvers.direct import Direct
 from galerkin.solvers.engine import system_of
 from galerkin.solvers.options import Settings, Tolerances, check_count
 from galerkin.solvers.solution import Attempt, Solution
-from galerkin.solvers.system import ROUNDING, StoredSystem
+from galerkin.solvers.system import StoredSystem
 from galerkin.solvers.transforms import Transformed
 
 
@@ -99,7 +100,7 @@ def _size(count: float) -> str:
 
 
 def _digits(error: float) -> int:
-    return max(0, min(int(-math.log10(max(error, ROUNDING))), 15))
+    return max(0, min(int(-math.log10(max(error, UNIT_ROUNDOFF))), 15))
 
 
 def _is_definite(trial: Trial, solution: Solution) -> bool | None:
@@ -159,7 +160,7 @@ def _accuracy(trial: Trial, solution: Solution, rtol: float, direct: bool) -> di
     digits, tau = _digits(float(solution.relative_error_estimate[0])), max(rtol, 1e-15)
     # A factorisation's residual is at rounding level, and no accepted column's error exceeds √τ.
     worst = min(
-        (ROUNDING if direct else tau) * min(condition or math.inf, scaled or math.inf), math.sqrt(tau)
+        (UNIT_ROUNDOFF if direct else tau) * min(condition or math.inf, scaled or math.inf), math.sqrt(tau)
     )
     if direct:  # the trial may have iterated in its place
         digits = max(digits, _digits(worst))

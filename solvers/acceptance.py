@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from galerkin.backends import Array
+from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import SingularError
 from galerkin.kernels.blocks import WIDEST, copy_into, new_block, width_for
 from galerkin.solvers.method import Abandoned, Goal, Method
 from galerkin.solvers.probes import COUNT, Probes
-from galerkin.solvers.system import ROUNDING
 
 Review = Callable[[int, float], None]
 
@@ -139,8 +139,8 @@ class Block:
         if probes.gain == np.inf:
             return shortfall, np.zeros(len(shortfall))
         judged, allowed = self.own & ~self.accepted, np.sqrt(self.tau) / self.probes.margin
-        self.estimate[judged] = np.maximum(probes.error(self.now) / self.now.size, ROUNDING)[judged]
-        noise = ROUNDING * self.system.spread  # in the residual, as a share of ‖x‖
+        self.estimate[judged] = np.maximum(probes.error(self.now) / self.now.size, UNIT_ROUNDOFF)[judged]
+        noise = UNIT_ROUNDOFF * self.system.spread  # in the residual, as a share of ‖x‖
         clear = (noise * probes.gain <= allowed) & (noise * self.now.size <= 0.1 * self.given.scaled)
         self.accepted |= judged & clear & (shortfall <= 1) & (self.estimate <= allowed)
         return shortfall, np.where(judged & clear & (shortfall < 1e3), self.estimate / allowed, 0)
@@ -205,9 +205,9 @@ class Block:
             better = error < 0.7 * last
             self.x[:, columns[better]] += d[:, better]
             self._measure()
-            self.estimate[columns[better]] = np.maximum(error[better], ROUNDING)
+            self.estimate[columns[better]] = np.maximum(error[better], UNIT_ROUNDOFF)
             # With no probes, a small correction could be a slow one: only one far below τ is believed.
-            proven = error <= (np.maximum(1e-3 * tau, 4 * ROUNDING) if probes.hopeless else tau)
+            proven = error <= (np.maximum(1e-3 * tau, 4 * UNIT_ROUNDOFF) if probes.hopeless else tau)
             small = (self._shortfall()[columns] <= 1) & (
                 proven if probes.hopeless else error <= np.sqrt(tau) / self.probes.margin
             )

@@ -23,7 +23,7 @@ class Candidate:
     reason: str
     iterations: float = 0  # none for a direct method
     deferred: bool = False  # it was once set aside as slow, and will not be again
-    work: float | None = None  # entries that an iteration passes over, once it has been built
+    work: float | None = None  # entries that an iteration passes over, once that is known
 
     @property
     def preconditioner(self) -> str:
@@ -62,7 +62,7 @@ def scalar_multigrid(factor: float, symmetric: bool) -> list[tuple[str, float, s
     """Return our two kinds of multigrid for one unknown at each node, `factor` times slower than on diffusion."""
     return [
         ("aggregation", factor * (15 if symmetric else 80), "it looks like diffusion on a mesh"),
-        ("classical", factor * (11 if symmetric else 15), "it looks like diffusion or transport on a mesh"),
+        ("classical", factor * (10 if symmetric else 15), "it looks like diffusion or transport on a mesh"),
     ]
 
 
@@ -91,9 +91,17 @@ class Traits:
             found = self._from_entries(self.explicit) if self.explicit else self._from_products()
         for kind, iterations, reason in found:
             symmetric = self.system.symmetric and not kind.startswith(("saddle", "ilu"))
-            yield from with_krylov_methods(
+            for candidate in with_krylov_methods(
                 kind, iterations, reason, symmetric=symmetric, definite=self.system.may_be_definite
-            )
+            ):
+                if kind == "classical" and symmetric and self._coarsens_fast:
+                    candidate.work = 5.2 * self.system.entries
+                yield candidate
+
+    @cached_property
+    def _coarsens_fast(self) -> bool:
+        """Classical coarsening keeps half of a grid with no triangles, and a quarter of a flat mesh with them."""
+        return self.explicit is not None and structure.is_flat_with_triangles(self.explicit.csr)
 
     def _from_products(self) -> list[tuple[str, float, str]]:
         spread = self.system.rows.max(

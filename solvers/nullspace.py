@@ -13,11 +13,12 @@ from galerkin.backends import Array, Layout
 from galerkin.backends.direct import factorise
 from galerkin.backends.factors import equilibrate
 from galerkin.backends.survey import entry_rows
+from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import SingularError
-from galerkin.solvers.system import ROUNDING, ExplicitSystem, StoredSystem, System
+from galerkin.solvers.system import ExplicitSystem, StoredSystem, System
 from galerkin.solvers.transforms import Solve, Transform
 
-NULL = 16 * ROUNDING  # Kv counts as zero when it is this small beside |K||v|
+NULL = 16 * UNIT_ROUNDOFF  # Kv counts as zero when it is this small beside |K||v|
 MOST = 128  # null vectors that are looked for, beyond those that the graph shows
 Solver = Callable[[Array, bool], Array]
 
@@ -87,7 +88,7 @@ def null_combinations(system: System, candidates: Array) -> Array:
         triangle = layout.inner(images, images) if layout.distributed else np.linalg.qr(images, mode="r")
         turn = np.linalg.svd(triangle)[2].conj().T
         basis, images = basis @ turn, images @ turn
-    return basis[:, layout.norms(images) <= NULL / ROUNDING * system.rounding(basis)]
+    return basis[:, layout.norms(images) <= NULL / UNIT_ROUNDOFF * system.rounding(basis)]
 
 
 def among(system: System, candidates: Array, left_candidates: Array | None = None) -> NullSpace | None:

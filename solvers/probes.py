@@ -18,7 +18,7 @@ from galerkin.solvers.system import Residual, System
 
 COUNT = 2
 # These spare small systems a generator.
-_DRAWS = np.random.default_rng(2010).uniform(-(3**0.5), 3**0.5, (1024, COUNT))
+DRAWS = np.random.default_rng(2010).uniform(-(3**0.5), 3**0.5, (1024, COUNT))
 
 
 class Probes:
@@ -79,8 +79,8 @@ class Probes:
     def right_hand_sides(self) -> Array:
         """Uniform draws: a projection of them is no likelier to be small than a Gaussian's, and they are cheaper."""
         layout = self.system.rows
-        w = _DRAWS[layout.start : layout.stop]
-        if layout.size > len(_DRAWS):
+        w = DRAWS[layout.start : layout.stop]
+        if layout.size > len(DRAWS):
             w = np.random.default_rng([2010, layout.start]).uniform(
                 -(3**0.5), 3**0.5, (layout.local_size, COUNT)
             )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from galerkin.backends import Array
+from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import InputError
 from galerkin.kernels.blocks import WIDEST, put_columns, take_columns, width_for
 from galerkin.progress import announce
@@ -18,7 +19,6 @@ from galerkin.solvers.nullspace import without
 from galerkin.solvers.options import Tolerances
 from galerkin.solvers.probes import COUNT, Probes
 from galerkin.solvers.solution import Attempt, Solution
-from galerkin.solvers.system import ROUNDING
 
 Guess = Callable[[Any], Array | None]  # from a slice or list of columns to their starting points
 _ACCEPTED_BY = np.array(["", "residual", "refinement"])
@@ -42,7 +42,7 @@ class Run:
         tolerances: Tolerances,
         *,
         adjoint: bool = False,
-        precision: float = ROUNDING,
+        precision: float = UNIT_ROUNDOFF,
     ) -> None:
         self.engine, self.tolerances, self.adjoint, self.precision = engine, tolerances, adjoint, precision
         self.F, count = F, F.shape[1]

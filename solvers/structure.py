@@ -31,6 +31,15 @@ def is_unevenly_scaled(system: ExplicitSystem) -> bool:
     return len(rows) > 0 and bool(jumps.mean() > 0.7)
 
 
+def is_flat_with_triangles(csr: csr_array) -> bool:
+    """Say whether rows are short and neighbours share neighbours, as with finite elements in a plane."""
+    if csr.nnz > 10 * csr.shape[0]:
+        return False
+    rows, columns, _ = _sample(csr)
+    shared = csr[rows[rows != columns]].multiply(csr[columns[rows != columns]])
+    return bool(shared.nnz > 3 * shared.shape[0])  # two neighbours share themselves
+
+
 def breadth_first(system: ExplicitSystem, size: int) -> Array:
     """Order a mesh so that neighbours are near in memory, with each node's `size` unknowns together."""
     csr, n = system.csr, system.shape[0]

@@ -12,10 +12,11 @@ import scipy.sparse as sp
 from galerkin.backends import Array, CsrMatrix, Layout, Matrix, SparseMatrix, sparse_matrix
 from galerkin.backends.residual import compensated_residual
 from galerkin.backends.survey import Survey, survey
+from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.kernels.blocks import WIDTHS, copy_into, tag
 from galerkin.kernels.threads import split_rows, sum_over_rows
 
-ROUNDING = 2.0**-53
+ROUNDING = UNIT_ROUNDOFF
 SYMMETRIC = 5e-7  # asymmetry up to here is rounding, even of an assembly in single precision
 SMALL = 20_000  # up to this many rows, loading Numba takes longer than it saves
 
@@ -130,7 +131,7 @@ class System(Matrix):
 
     def rounding(self, x: Array) -> Array:
         """Return u‖D|K||x|‖, the scaled residual that rounding x alone can cause."""
-        return ROUNDING * self.rows.norms(x)
+        return UNIT_ROUNDOFF * self.rows.norms(x)
 
     def negated_product(self, p: Array, q: Array, columns: Array) -> Array:
         """For blocks: write −Kp into q, at least in the marked columns, and return p'Kp."""
@@ -184,9 +185,7 @@ class StoredSystem(System):
 
     @cached_property
     def may_be_definite(self) -> bool:
-        facts = self.facts  # try the unit vectors and the constant one
-        energy = self.rows.sum(facts.sums.real.sum() + 1e-9 * facts.magnitudes.sum())
-        return not self.rows.any(facts.diagonal.real <= 0) and bool(energy > 0)
+        return self.facts.may_be_definite(self.rows)
 
     @cached_property
     def spread(self) -> float:
@@ -216,7 +215,7 @@ class StoredSystem(System):
 
     def rounding(self, x: Array) -> Array:
         rows, reached = self.with_neighbours(self.matrix, np.abs(x))
-        return ROUNDING * self.rows.norms(self.row_scale[:, None] * (abs(rows) @ reached))
+        return UNIT_ROUNDOFF * self.rows.norms(self.row_scale[:, None] * (abs(rows) @ reached))
 
     def normalised(self) -> "StoredSystem":
         """Return this system scaled exactly, so that its rows are near 1 and its diagonal is not negative."""

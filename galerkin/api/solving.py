@@ -7,21 +7,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 
 from galerkin.api.settings import settings_for
 from galerkin.backends import Array
-from galerkin.backends.checks import clean_dense
+from galerkin.backends.checks import clean_csr, clean_dense
 from galerkin.backends.snapshot import Snapshot
+from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.core.operators import as_operator
 from galerkin.errors import ConvergenceError, InputError
 from galerkin.resources import using_threads
+from galerkin.solvers import tiny
 from galerkin.solvers.engine import Engine, system_of
 from galerkin.solvers.options import Tolerances, check_count
 from galerkin.solvers.recycling import Recycler
 from galerkin.solvers.run import Run
 from galerkin.solvers.solution import Solution
-from galerkin.solvers.system import ROUNDING
 
 _PER_COLUMN = (
     "residual",
@@ -233,9 +235,16 @@ class _OneShot(Solver):
 def _precision(F: Any) -> float:
     dtype = getattr(F, "dtype", None)
     return (
-        max(float(np.finfo(dtype).eps) / 2, ROUNDING)
+        max(float(np.finfo(dtype).eps) / 2, UNIT_ROUNDOFF)
         if isinstance(dtype, np.dtype) and dtype.kind in "fc"
-        else ROUNDING
+        else UNIT_ROUNDOFF
+    )
+
+
+def _is_tiny(K: Any, f: Any) -> bool:
+    plain = issparse(K) and type(f) is np.ndarray and f.dtype == np.float64 and K.dtype.kind != "c"
+    return (
+        plain and K.shape == 2 * f.shape and f.ndim == 1 and 0 < len(f) <= tiny.ROWS and K.nnz <= tiny.ENTRIES
     )
 
 
@@ -261,6 +270,10 @@ def solve(K: Any, F: Any, *, x0: Any = None, **options: Any) -> Solution:
 
     Raises `InputError`, `SingularError`, or `ConvergenceError`, whose `solution` is the best reached.
     """
+    if x0 is None and options.keys() <= {"rtol"} and _is_tiny(K, F):
+        rtol = (Tolerances(**options) if options else Tolerances).rtol
+        if solution := tiny.solve_at_once(clean_csr(K, "the matrix"), F, rtol):
+            return solution
     solver = _OneShot(K, **options)
     solution, layout = solver.solve(F, x0=x0), solver._layout
     del solver

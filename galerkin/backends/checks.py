@@ -39,7 +39,8 @@ def _holds_throughout(values: NDArray[Any], test: Callable[[NDArray[Any]], Any])
 
 def _first_not_finite(values: NDArray[Any]) -> tuple[int, ...] | None:
     if _holds_throughout(
-        values.T if values.flags.f_contiguous else values, lambda part: np.isfinite(part).all()
+        values.T if values.flags.f_contiguous else values,
+        lambda part: np.count_nonzero(np.isfinite(part)) == part.size,
     ):
         return None
     places = np.argwhere(~np.isfinite(values))
@@ -70,7 +71,8 @@ def clean_dense(value: Any, name: str, first_row: int = 0, finite: bool = True) 
 
 
 def _check_indices(indices: NDArray[Any], limit: int, axis: str, name: str) -> None:
-    if indices.size and not _holds_throughout(indices, lambda part: 0 <= part.min() and part.max() < limit):
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))  # so that negative ones are too large
+    if indices.size and not _holds_throughout(unsigned, lambda part: int(part[part.argmax()]) < limit):
         entry = int(np.flatnonzero((indices < 0) | (indices >= limit))[0])
         raise InputError(
             f"{name} has {axis} index {indices[entry]} in stored entry {entry}, outside 0 to {limit - 1}."
@@ -83,17 +85,17 @@ def _check_structure(matrix: Any, name: str) -> None:
         _check_indices(matrix.row, matrix.shape[0], "row", name)
         _check_indices(matrix.col, matrix.shape[1], "column", name)
     elif matrix.format in ("csr", "csc", "bsr"):
-        starts = matrix.indptr
+        starts, (height, width) = matrix.indptr, matrix.blocksize if matrix.format == "bsr" else (1, 1)
         if (
-            starts[0] != 0
+            len(starts) != matrix.shape[matrix.format == "csc"] // height + 1
+            or starts[0] != 0
             or starts[-1] > min(len(matrix.indices), len(matrix.data))
-            or (starts[1:] < starts[:-1]).any()
+            or np.count_nonzero(starts[1:] < starts[:-1])
         ):
             raise InputError(f"{name} has an `indptr` that does not rise from 0 to its number of entries.")
         if matrix.format == "csc":
             _check_indices(matrix.indices[: starts[-1]], matrix.shape[0], "row", name)
         else:
-            width = matrix.blocksize[1] if matrix.format == "bsr" else 1
             _check_indices(matrix.indices[: starts[-1]], matrix.shape[1] // width, "column", name)
 
 
@@ -118,13 +120,13 @@ def clean_csr(value: Any, name: str) -> sp.csr_array:
     if value.format == "coo":  # widen before duplicates are added up
         value = sp.coo_array((value.data.astype(dtype, copy=False), value.coords), shape=value.shape)
     rows = value.tocsr()
-    arrays: tuple[NDArray[Any], ...] = (
-        np.ascontiguousarray(rows.data[: rows.nnz], dtype),
-        np.ascontiguousarray(rows.indices[: rows.nnz], np.int32),
-        np.ascontiguousarray(rows.indptr, np.int32),
-    )
-    csr = sp.csr_array(arrays, shape=rows.shape)  # a new object, so no cached flag of the caller's is trusted
-    if not (csr.has_canonical_format and _holds_throughout(csr.data, lambda part: (part != 0).all())):
+    csr, entries = sp.csr_array(rows), rows.nnz  # a new object, so no cached flag of the caller's is trusted
+    csr.data = np.ascontiguousarray(rows.data[:entries], dtype)
+    csr.indices = np.ascontiguousarray(rows.indices[:entries], np.int32)
+    csr.indptr = np.ascontiguousarray(rows.indptr, np.int32)
+    if not (
+        csr.has_canonical_format and _holds_throughout(csr.data, lambda part: not np.count_nonzero(part == 0))
+    ):
         csr = csr.copy()
         csr.sum_duplicates()
         csr.eliminate_zeros()

@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 
-import numpy as np
 from scipy.sparse import csr_array
 
 from galerkin.backends.factors import BandCholesky, BandLU, Factor, NotDefinite, PivotedSuperLU, SuperLU
+from galerkin.backends.layout import Layout
 from galerkin.backends.survey import Survey, survey
 from galerkin.errors import ResourceError
 
@@ -55,7 +55,7 @@ def factorise(
         facts = survey(csr)
     if hermitian is None:
         hermitian = facts.asymmetry <= 1e-15
-    definite = hermitian and bool(np.all(facts.diagonal.real > 0))
+    definite = hermitian and facts.may_be_definite(Layout(csr.shape[0]))
     try:
         *hopeful, sure = [PivotedSuperLU] if careful else _attempts(csr, facts, definite)
         for kind in hopeful:

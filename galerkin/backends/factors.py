@@ -110,11 +110,10 @@ class BandCholesky(Factor):
     name = "band-cholesky"
 
     def _factorise(self, csr: csr_array, facts: Survey) -> None:
-        rows = entry_rows(csr)
-        offsets = rows - csr.indices
-        kept = offsets >= 0
-        band = np.zeros((facts.below + 1, csr.shape[0]), csr.dtype, order="F")
-        band[offsets[kept], csr.indices[kept]] = csr.data[kept]
+        rows, columns = entry_rows(csr), csr.indices
+        kept, band = (rows >= columns).nonzero(), np.zeros((csr.shape[0], facts.below + 1), csr.dtype)
+        band.ravel()[(columns * np.int64(facts.below) + rows)[kept]] = csr.data[kept]
+        band = band.T
         factorise, self._substitute = get_lapack_funcs(("pbtrf", "pbtrs"), (band,))
         self.band, failed = factorise(band, lower=True, overwrite_ab=True)
         self.entries = 2 * band.size

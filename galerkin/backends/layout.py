@@ -37,7 +37,8 @@ class Layout:
 
     def any(self, flags: Any) -> bool:
         """Say whether any flag is set on any process."""
-        return bool(self.max(float(np.any(flags))))
+        mine = bool(flags if isinstance(flags, bool | np.bool_) else np.asarray(flags).any())
+        return bool(self.max(float(mine))) if self.distributed else mine
 
     def gather(self, array: Array) -> Array:
         """Stack every process's rows on all of them. Meant for arrays far shorter than n."""
@@ -77,7 +78,7 @@ class Layout:
     def norms(self, X: Array) -> Array:
         """Return each column's 2-norm, even where its square would overflow or underflow."""
         squares = self.dots(X, X).real
-        if ((squares > 1e-250) & (squares < 1e250)).all():
+        if squares.size and squares.min() > 1e-250 and squares.max() < 1e250:
             return np.sqrt(squares)
         peaks = self.peaks(X)
         with np.errstate(invalid="ignore", over="ignore"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from galerkin.backends.layout import Array
+from galerkin.backends.layout import Array, Layout
 
 # Differences below this share of both rows' peaks are noise from entries that should have cancelled.
 NOISE = 1e-13
@@ -22,9 +22,14 @@ class Survey:
     below: int  # bandwidths
     above: int
     longest: int  # entries in the longest row
-    asymmetry: (
-        float  # the largest relative difference between K_ij and conj(K_ji), beyond noise; at most 1e-3
-    )
+    asymmetry: float  # the largest relative gap between K_ij and conj(K_ji), beyond noise; at most 1e-3
+
+    def may_be_definite(self, layout: Layout) -> bool:
+        """Say whether the unit vectors and the constant one have positive energy."""
+        if layout.any(np.count_nonzero(self.diagonal.real <= 0) > 0):
+            return False
+        energy = layout.sum(self.sums.real.sum())
+        return bool(energy > 0 or energy + 1e-9 * layout.sum(self.magnitudes.sum()) > 0)
 
 
 def entry_rows(csr: csr_array) -> Array:
@@ -35,11 +40,16 @@ def entry_rows(csr: csr_array) -> Array:
 def reduce_rows(operation: np.ufunc, values: Array, starts: Array) -> Array:
     """Reduce the values of each row's entries, giving 0 for an empty row."""
     filled = starts[1:] > starts[:-1]
-    if filled.all():
+    if np.count_nonzero(filled) == len(filled):
         return operation.reduceat(values, starts[:-1])
     result = np.zeros((len(filled), *values.shape[1:]), values.dtype)
     result[filled] = operation.reduceat(values, starts[:-1][filled])
     return result
+
+
+def _largest(values: Array) -> int:
+    """Return the maximum, or 0 if that is larger. On short arrays `argmax` takes a third of `max`'s time."""
+    return max(int(values[values.argmax()]), 0) if len(values) else 0
 
 
 def survey(csr: csr_array, *, compiled: bool = False) -> Survey:
@@ -49,15 +59,16 @@ def survey(csr: csr_array, *, compiled: bool = False) -> Survey:
 
         diagonal, peaks, sums, magnitudes, (below, above, longest, asymmetry) = survey_rows(csr, NOISE)
     else:
-        n, rows, columns, sizes = csr.shape[0], entry_rows(csr), csr.indices, np.abs(csr.data)
+        starts, columns, sizes = csr.indptr.astype(np.int64), csr.indices.astype(np.int64), np.abs(csr.data)
+        lengths = starts[1:] - starts[:-1]
+        rows = np.arange(len(lengths)).repeat(lengths)
         offsets = rows - columns
-        diagonal, own = np.zeros(n, csr.dtype), offsets == 0
+        peaks = reduce_rows(np.maximum, sizes, starts)
+        diagonal, own = np.zeros(len(lengths), csr.dtype), (offsets == 0).nonzero()
         diagonal[rows[own]] = csr.data[own]
-        peaks = reduce_rows(np.maximum, sizes, csr.indptr)
-        sums, magnitudes = (reduce_rows(np.add, values, csr.indptr) for values in (csr.data, sizes))
-        below, above = offsets.max(initial=0), -offsets.min(initial=0)
-        longest = (csr.indptr[1:] - csr.indptr[:-1]).max(initial=0)
-        asymmetry = _asymmetry(csr, rows, sizes, peaks)
+        sums, magnitudes = reduce_rows(np.add, csr.data, starts), reduce_rows(np.add, sizes, starts)
+        below, above, longest = _largest(offsets), _largest(-offsets), _largest(lengths)
+        asymmetry = _asymmetry(csr.data, rows, columns, sizes, peaks)
     return Survey(
         diagonal=diagonal,
         peaks=peaks,
@@ -70,12 +81,11 @@ def survey(csr: csr_array, *, compiled: bool = False) -> Survey:
     )
 
 
-def _asymmetry(csr: csr_array, rows: Array, sizes: Array, peaks: Array) -> float:
-    n, columns = np.int64(csr.shape[0]), csr.indices
-    places, wanted = rows * n + columns, columns * n + rows
-    found = places.searchsorted(wanted).clip(max=max(len(places) - 1, 0))
-    gaps = np.abs(csr.data - np.where(places[found] == wanted, csr.data[found].conj(), 0))
-    if not gaps.any():
+def _asymmetry(values: Array, rows: Array, columns: Array, sizes: Array, peaks: Array) -> float:
+    places, wanted = rows * len(peaks) + columns, columns * len(peaks) + rows
+    found = places[:-1].searchsorted(wanted)
+    gaps = values - (places[found] == wanted) * values[found].conj()
+    if not np.count_nonzero(gaps):
         return 0.0
-    excess = gaps - NOISE * np.minimum(peaks[rows], peaks[columns])
+    excess = np.abs(gaps) - NOISE * np.minimum(peaks[rows], peaks[columns])
     return float(np.clip((excess / np.where(sizes > 0, sizes, 1)).max(), 2.0**-52, 1e-3))
