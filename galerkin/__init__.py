@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "BatchResult": "batch.summary",
     "Bound": "diagnostics.low_rank",
-    "Certificate": "diagnostics.certificates_result",
+    "Certificate": "diagnostics.certificates.result",
     "ConvergenceError": "errors",
     "Family": "api.family",
     "FixedPoint": "core.operators",

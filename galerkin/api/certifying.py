@@ -10,9 +10,9 @@ from galerkin.api.settings import settings_for
 from galerkin.backends import Array
 from galerkin.core.operators import Operator, as_operator
 from galerkin.core.weights import as_weights
-from galerkin.diagnostics.certificates import Certifier
-from galerkin.diagnostics.certificates_result import Certificate
-from galerkin.diagnostics.certificates_split import Splitter
+from galerkin.diagnostics.certificates.certifier import Certifier
+from galerkin.diagnostics.certificates.result import Certificate
+from galerkin.diagnostics.certificates.split import Splitter
 from galerkin.errors import InputError
 from galerkin.resources import using_threads
 from galerkin.solvers.engine import Engine, system_of

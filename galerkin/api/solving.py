@@ -163,7 +163,7 @@ class Solver:
             return self._shaped(solution, f, F)
 
     def _certifier(self, adjoint: bool) -> Any:
-        from galerkin.diagnostics.certificates import Certifier
+        from galerkin.diagnostics.certificates.certifier import Certifier
 
         if adjoint not in self._certifiers:
             self._certifiers[adjoint] = Certifier(self._engine, adjoint=adjoint)

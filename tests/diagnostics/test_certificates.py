@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import galerkin as gk
 from galerkin.backends.residual import compensated_residual
-from galerkin.diagnostics import certificates_errors, certificates_factors
+from galerkin.diagnostics.certificates import errors, factors
 from galerkin.solvers.system import ExplicitSystem
 from scripts.benchmarks import families
 from tests.diagnostics.exact import KINDS, definite, exact_errors, m_matrix, squared_peak
@@ -64,7 +64,7 @@ def test_bounds_hold_whatever_the_correction(kind, monkeypatch):
     def sabotaged(engine, d, r, fall, adjoint):
         d += rng.choice([0, np.nan, 1.0]) * r[::-1]
 
-    monkeypatch.setattr(certificates_errors, "improve_roughly", sabotaged)
+    monkeypatch.setattr(errors, "improve_roughly", sabotaged)
     assert sum(check_exactly(*trial(kind, rng)[:3])[1] is not None for _ in range(40)) > 15
 
 
@@ -100,12 +100,12 @@ def test_an_exactly_singular_matrix_is_never_proved():
 @pytest.mark.parametrize("suitesparse", [False, True])
 def test_the_least_eigenvalue_is_bounded_from_below(suitesparse, monkeypatch):
     if not suitesparse:
-        monkeypatch.setattr(certificates_factors, "has_suitesparse", lambda: False)
+        monkeypatch.setattr(factors, "has_suitesparse", lambda: False)
     square = P(50) @ P(50)
     least = (4 - 4 * np.cos(np.pi / 51)) ** 2
     for shift in (0, 0.9 * least, (1 - 1e-4) * least, (1 + 1e-4) * least, 30 * least):
         K = sp.csr_array(square - shift * sp.eye_array(2500)).sorted_indices()
-        proved = certificates_factors.least_eigenvalue(ExplicitSystem(K), np.ones(2500))
+        proved = factors.least_eigenvalue(ExplicitSystem(K), np.ones(2500))
         assert (least - shift) / 3 < proved < least - shift if shift < least else proved == 0
 
 
@@ -126,9 +126,7 @@ def test_the_energy_bounds_are_those_of_gauss_and_gauss_radau(monkeypatch):
     best = V @ np.linalg.solve(V.T @ shifted @ K @ V, V.T @ shifted @ f)
 
     def interval(correction):
-        monkeypatch.setattr(
-            certificates_errors, "improve_roughly", lambda _, d, *a, **k: np.copyto(d.T, correction)
-        )
+        monkeypatch.setattr(errors, "improve_roughly", lambda _, d, *a, **k: np.copyto(d.T, correction))
         return gk.certify(K, f, 0 * f, least_eigenvalue=mu).energy_error
 
     assert interval(z).lower ** 2 == pytest.approx(gauss, rel=1e-8)

@@ -9,9 +9,9 @@ import numpy as np
 from galerkin.backends import Array, scale_rows
 from galerkin.core.projection import Projection
 from galerkin.diagnostics.amplification import amplification
-from galerkin.diagnostics.certificates_errors import Columns, Enclosure
-from galerkin.diagnostics.certificates_proofs import Proof, rounding_share
-from galerkin.diagnostics.certificates_result import ErrorSplit, Interval
+from galerkin.diagnostics.certificates.errors import Columns, Enclosure
+from galerkin.diagnostics.certificates.proofs import Proof, rounding_share
+from galerkin.diagnostics.certificates.result import ErrorSplit, Interval
 from galerkin.errors import InputError
 from galerkin.subspaces.orthogonal import Projector
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from galerkin.backends import Array
-from galerkin.diagnostics import certificates_factors as factors
-from galerkin.diagnostics.certificates_errors import (
+from galerkin.diagnostics.certificates import factors
+from galerkin.diagnostics.certificates.errors import (
     Columns,
     Corrector,
     Enclosure,
@@ -17,9 +17,9 @@ from galerkin.diagnostics.certificates_errors import (
     energy_interval,
     peaks,
 )
-from galerkin.diagnostics.certificates_proofs import Proof, by_dominance, rounding_share
-from galerkin.diagnostics.certificates_result import Certificate, Interval
-from galerkin.diagnostics.certificates_split import Splitter
+from galerkin.diagnostics.certificates.proofs import Proof, by_dominance, rounding_share
+from galerkin.diagnostics.certificates.result import Certificate, Interval
+from galerkin.diagnostics.certificates.split import Splitter
 from galerkin.diagnostics.rough import QUICK
 from galerkin.errors import GalerkinError, InputError
 from galerkin.kernels.blocks import WIDEST

@@ -11,7 +11,7 @@ from galerkin.backends.csr import adjoint_of, magnitudes, scale_entries
 from galerkin.backends.direct import factorise, has_suitesparse
 from galerkin.backends.factors import Factor, NotDefinite, SuperLU, equilibrate
 from galerkin.backends.survey import survey
-from galerkin.diagnostics.certificates_proofs import UNDERFLOW, Proof, rounding_share
+from galerkin.diagnostics.certificates.proofs import UNDERFLOW, Proof, rounding_share
 from galerkin.errors import SingularError
 from galerkin.resources import available_memory, blas_threads, thread_count
 from galerkin.solvers.fill import forecast_fill

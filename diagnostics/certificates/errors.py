@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from galerkin.backends import Array
-from galerkin.diagnostics.certificates_proofs import UNDERFLOW, Proof, rounding_share
+from galerkin.diagnostics.certificates.proofs import UNDERFLOW, Proof, rounding_share
 from galerkin.diagnostics.rough import improve_roughly
 from galerkin.kernels.blocks import copy_into, new_block, tag, width_for
 from galerkin.kernels.threads import over_rows, split_evenly, split_rows
