@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from galerkin.backends import Array, DenseMatrix, Matrix, StoredMatrix, scale_rows
-from galerkin.backends.products import by_column_blocks, reciprocal
+from galerkin.backends.panels import reciprocal
+from galerkin.backends.products import by_column_blocks
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.core.operators import Operator
 from galerkin.core.projection import Projection

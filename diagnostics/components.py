@@ -94,7 +94,5 @@ def _norm_on(projection: Projection, part: Projector, apply: Map, adjoint: Map, 
     )
     onto = Projector(projection.trial, projection.weights)
     rounding = projection.rounding + subspace_rounding(part) + subspace_rounding(onto)
-    slack = (
-        rounding * amplification(projection, seed=seed).bound.upper
-    )  # the terms that cancel are that large
+    slack = rounding * amplification(projection, seed=seed).bound.upper  # the size of what cancels
     return norm_of(product, rounding=rounding, slack=slack, seed=seed)

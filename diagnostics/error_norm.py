@@ -95,9 +95,7 @@ def _matrix_norm(value: Any, rows: Layout) -> ErrorNorm:
         except SingularError:
             raise InputError(f"{NAME} is singular, but it must be positive definite.") from None
     if math.isinf(condition):
-        _conjugate_gradients(
-            solve, probe, rows, 30
-        )  # negative eigenvalues near zero stand out in the inverse
+        _conjugate_gradients(solve, probe, rows, 30)  # negative eigenvalues near zero stand out here
         size = float(rows.peaks(unit.magnitude(np.ones(rows.local_size))))
         condition = size * estimate_one_norm(solve, solve, rows)
     if not condition < 1e13:

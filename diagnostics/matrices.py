@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from galerkin.backends import Array, scale_rows
-from galerkin.backends.products import SMALL, by_column_blocks, reciprocal
+from galerkin.backends.panels import reciprocal
+from galerkin.backends.products import SMALL, by_column_blocks
 from galerkin.core.projection import Projection
 from galerkin.diagnostics.bounds import require_galerkin
 from galerkin.diagnostics.low_rank import Map

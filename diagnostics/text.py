@@ -5,9 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 
 from galerkin.diagnostics.low_rank import Bound
 from galerkin.diagnostics.report import Report
-from galerkin.diagnostics.wording import WIDTH, Table, as_text, interval, paragraph, rounded
-
-__all__ = ["WIDTH", "Table", "advice", "figures", "headline", "render", "rounded"]
+from galerkin.diagnostics.wording import Table, as_text, interval, paragraph, rounded
 
 TESTS = {"galerkin": "Galerkin (the basis itself)", "least-squares": "least squares"}
 NORMS = {"weights": "the norm of the weights given for it", "matrix": "the norm of the matrix given for it"}
@@ -95,9 +93,8 @@ def side_by_side(report: Report) -> list[tuple[str, float, str, str]]:
 
 def advice(report: Report) -> list[str]:
     """Return what a user can do about the result, a paragraph for each point."""
-    pointless = (
-        report.test == "least-squares" or report.energy
-    )  # it would square a definite matrix's condition
+    # Least squares would square a definite matrix's condition.
+    pointless = report.test == "least-squares" or report.energy
     other_test = "" if pointless else ", other weights or the least-squares test space"
     if report.projected_system == "singular":
         return [

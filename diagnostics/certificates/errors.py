@@ -194,10 +194,7 @@ def energy_interval(
         + share * np.abs(centre)
         + UNDERFLOW * layout.size
     )
-    last = (
-        (1 + share) * found.tail * proof.paired(most)
-    )  # a proof in the 2-norm shows that it is not negative
-    root = math.sqrt(abs(system.scale))
-    return np.sqrt((centre - doubt - last * proof.entrywise).clip(min=0)) / root, np.sqrt(
-        centre + doubt + last
-    ) / root
+    # A proof in the 2-norm shows that the last term is not negative.
+    last = (1 + share) * found.tail * proof.paired(most)
+    least, root = (centre - doubt - last * proof.entrywise).clip(min=0), math.sqrt(abs(system.scale))
+    return np.sqrt(least) / root, np.sqrt(centre + doubt + last) / root

@@ -45,9 +45,8 @@ class Certificate:
     absolute_error_estimate: Any  # never a bound; NaN if the matrix could not be solved
     energy_error: Interval | None = None  # √(e'Ke), for a symmetric matrix that is proved definite
     residual: Any  # ‖f − Kx‖₂/‖f‖₂
-    proof: str | None = (
-        None  # "M-matrix", "H-matrix", "contraction", "positive definite", "inverse", "given eigenvalue"
-    )
+    # "M-matrix", "H-matrix", "contraction", "positive definite", "inverse" or "given eigenvalue"
+    proof: str | None = None
     reason: str  # what the proof rests on, or why there is none
     singular: bool
     split: ErrorSplit | None = None

@@ -1,6 +1,7 @@
 """From what a user passes as a basis or test space to what a `Projection` takes."""
 
 import os
+from numbers import Integral
 from typing import Any
 
 from galerkin.api.builders import BUILDERS, DENSE_BUILDERS, DENSE_DEFAULT, Sources, build
@@ -12,15 +13,17 @@ from galerkin.errors import InputError
 from galerkin.progress import announce
 from galerkin.resources import using_threads
 
-__all__ = [
-    "BUILDERS",
-    "build_projection",
-    "default_size",
-    "is_builder",
-    "parse_builder",
-    "resolve_basis",
-    "source_of",
-]
+
+def check_seed(seed: Any) -> None:
+    """Refuse what cannot seed a random start."""
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"`seed` must be a whole number that is not negative, but it is {seed!r}.")
+
+
+def require_named_test(test: Any) -> None:
+    """Refuse a test basis where the basis is left for us to choose."""
+    if not isinstance(test, str):
+        raise InputError("a test basis needs a basis of the same dimension: give `basis` as well.")
 
 
 def is_builder(text: str) -> bool:

@@ -1,12 +1,11 @@
 """`bounds`: every result of Yu and Bertsekas (2010) for one projection, each computed when asked for."""
 
 import math
-from numbers import Integral
 from typing import Any
 
 from scipy.sparse.linalg import LinearOperator
 
-from galerkin.api.bases import build_projection, resolve_basis
+from galerkin.api.bases import build_projection, check_seed, resolve_basis
 from galerkin.api.builders import Sources
 from galerkin.api.subspace import projector_onto
 from galerkin.backends import as_columns
@@ -25,12 +24,6 @@ from galerkin.errors import InputError
 from galerkin.subspaces.orthogonal import Projector
 
 
-def check_seed(seed: Any) -> None:
-    """Refuse what cannot seed a random start."""
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"`seed` must be a whole number that is not negative, but it is {seed!r}.")
-
-
 class Bounds:
     """Factors on the distance ‖x* − Πx*‖ that hold for every right-hand side.
 
@@ -39,11 +32,8 @@ class Bounds:
     """
 
     def __init__(self, projection: Projection, seed: int) -> None:
-        self.projection, self._seed, self._rewritten = (
-            projection.bounded,
-            seed,
-            projection.bounded is not projection,
-        )
+        self.projection, self._seed = projection.bounded, seed
+        self._rewritten = self.projection is not projection
 
     @property
     def projected_system(self) -> Verdict:

@@ -12,7 +12,7 @@ from galerkin.backends.checks import clean_dense
 from galerkin.backends.products import DENSE_LIMIT
 from galerkin.core.operators import Operator
 from galerkin.core.symmetry import is_self_adjoint
-from galerkin.core.weights import as_weights, normalised
+from galerkin.core.weights import normalised
 from galerkin.errors import InputError, SingularError
 from galerkin.subspaces.aggregation import aggregation, smoothed_aggregation
 from galerkin.subspaces.geometry import hats, polynomials
@@ -104,7 +104,9 @@ def _eigenvectors(sources: Sources, size: int) -> Matrix:
 
     def with_solver(solver: Solver) -> Matrix:
         solver.expect(4 * size + 32)
-        return slow_eigenvectors(lambda F: solver.solve(F).x, L, size, is_self_adjoint(L, None))
+        return slow_eigenvectors(
+            lambda F, rtol: solver.solve(F, rtol=rtol).x, L, size, is_self_adjoint(L, None)
+        )
 
     try:
         return with_solver(sources.solver)
@@ -123,8 +125,7 @@ def _pod(sources: Sources, size: int) -> Matrix:
     if sources.snapshots is None and sources.samples is None:
         raise InputError("the basis 'pod' needs `snapshots` of solutions, or `samples` of right-hand sides.")
     snapshots = sources.solutions if sources.snapshots is None else sources.snapshots
-    owner, rows = sources.operator.owner, sources.rows
-    weights = owner.weights(sources.weights) if owner else as_weights(sources.weights, rows)
+    weights, rows = sources.operator.weights(sources.weights), sources.rows
     return pod(DenseMatrix(snapshots, rows), normalised(weights, rows), size)
 
 

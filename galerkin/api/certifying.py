@@ -9,7 +9,6 @@ from galerkin.api.projecting import ProjectedSolution, ProjectedSystem
 from galerkin.api.settings import settings_for
 from galerkin.backends import Array
 from galerkin.core.operators import Operator, as_operator
-from galerkin.core.weights import as_weights
 from galerkin.diagnostics.certificates.certifier import Certifier
 from galerkin.diagnostics.certificates.result import Certificate
 from galerkin.diagnostics.certificates.split import Splitter
@@ -48,7 +47,7 @@ def _certify(
     if basis is not None:
         projection = build_projection(operator, basis, weights, test, normal=True)
         x = ProjectedSystem(projection).solve(f) if x is None else x
-        splitter = Splitter(projection, as_weights(weights, layout), count)
+        splitter = Splitter(projection, operator.weights(weights), count)
     engine = Engine(
         system_of(operator), settings_for(operator, "auto", None, None, None, None, reusable=False)
     )

@@ -5,14 +5,19 @@ from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING
 from typing import Any
 
-from galerkin.api.bases import build_projection, default_size, is_builder, resolve_basis, source_of
-from galerkin.api.bounding import check_seed
+from galerkin.api.bases import (
+    build_projection,
+    check_seed,
+    default_size,
+    is_builder,
+    resolve_basis,
+    source_of,
+)
 from galerkin.api.builders import Sources
 from galerkin.api.reporting import chosen_projection
 from galerkin.backends import Array, DenseMatrix, SparseMatrix
 from galerkin.core.operators import as_operator
-from galerkin.core.projection import TEST_SPACES, Projection
-from galerkin.core.weights import as_weights
+from galerkin.core.projection import TEST_SPACES, Projection, check_test_space
 from galerkin.diagnostics import improvement
 from galerkin.diagnostics.amplification import amplification
 from galerkin.diagnostics.comparison import Candidate, Comparison, assessed
@@ -60,13 +65,13 @@ def compare(
     check_seed(seed)
     operator = as_operator(K)
     given = Sources(operator, weights, **sources)
-    xi = operator.owner.weights(weights) if operator.owner else as_weights(weights, given.rows)
+    xi = operator.weights(weights)
     named = _named(_default_bases(given) if bases is None else bases, "basis")
     labels = [label or source_of(operator, basis) for label, basis in named]
     spaces = []
     for label, test in _named(tests, "test space"):
-        if isinstance(test, str) and test not in TEST_SPACES and not is_builder(test):
-            raise InputError(f"the test space {test!r} is unknown: use {', '.join(TEST_SPACES)} or a matrix.")
+        if not (isinstance(test, str) and is_builder(test)):
+            check_test_space(test)
         by_name = isinstance(test, str) and test in TEST_SPACES
         spaces.append(
             (label or test, test if by_name else resolve_basis(operator, test, "the test basis", given))

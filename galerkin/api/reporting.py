@@ -3,8 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from galerkin.api.bases import build_projection, default_size, resolve_basis, source_of
-from galerkin.api.bounding import check_seed
+from galerkin.api.bases import (
+    build_projection,
+    check_seed,
+    default_size,
+    require_named_test,
+    resolve_basis,
+    source_of,
+)
 from galerkin.api.builders import Sources
 from galerkin.backends import SparseMatrix
 from galerkin.core.operators import as_operator
@@ -87,8 +93,7 @@ def chosen_projection(sources: Sources, basis: Any, test: Any) -> tuple[Projecti
 
     if basis is not None:
         return on(basis)
-    if not isinstance(test, str):
-        raise InputError("a test basis needs a basis of the same dimension: give `basis` as well.")
+    require_named_test(test)
     size = default_size(operator)
     if not isinstance(operator.matrix, SparseMatrix):
         return on(f"aggregation:{size}")

@@ -80,9 +80,8 @@ class Subspace:
         self._rows = rows = rows_of(basis, "the basis")
         given = as_weights(weights, rows)
         self._weights = normalised(given, rows)
-        self._scale = (
-            1.0 if given is None else 2 ** (math.frexp(rows.peaks(given))[1] / 2)
-        )  # undoes that in a norm
+        # This undoes the weights' normalisation in a norm.
+        self._scale = 1.0 if given is None else 2 ** (math.frexp(rows.peaks(given))[1] / 2)
         columns = as_columns(basis, rows, "the basis")
         self._basis = arranged(columns, rows, columns.shape[1] > SMALL)
         self._onto = projector_onto(self._basis, self._weights)

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from galerkin.backends.checks import check_index_range
 from galerkin.backends.layout import Array, Layout
-from galerkin.kernels.threads import over_rows, split_rows
+from galerkin.kernels.threads import over_rows, split_rows, sum_over_rows
 from galerkin.resources import using_threads
 
 PANEL_ENTRIES = 2**18
@@ -44,20 +44,28 @@ def magnitude_product(csr: csr_array, x: Array) -> Array:
     return result
 
 
-def suits_threads(csr: csr_array, x: Array) -> bool:
-    """Say whether `threaded_product` can multiply these, and is worth loading for it."""
-    large = csr.nnz >= THREADED_ENTRIES and csr.shape[1] < 2**31
-    return large and x.shape == csr.shape[1:] and csr.dtype == x.dtype == np.float64
-
-
-def threaded_product(csr: csr_array, x: Array, rows: Layout, magnitudes: bool = False) -> Array:
-    """Return csr·x, or with `magnitudes` |csr|·x, on this process's threads."""
+def apply(
+    csr: csr_array, X: Array, rows: Layout, *, transposed: bool = False, absolute: bool = False
+) -> Array:
+    """Return the product with X of this process's `rows` of a matrix, its transpose, or their magnitudes."""
+    large = csr.nnz >= THREADED_ENTRIES and csr.shape[1] < 2**31 and csr.dtype == X.dtype == np.float64
+    fits = X.shape == (csr.shape[0 if transposed else 1],)
+    if not (large and fits) or (transposed and 32 * csr.shape[1] > csr.nnz):  # each thread holds a whole sum
+        if not transposed:
+            return magnitude_product(csr, X) if absolute else csr @ X
+        positive = not absolute or (
+            csr.dtype.kind == "f" and csr.data.min(initial=0.0) >= 0
+        )  # as most bases are
+        return (csr if positive else magnitudes(csr)).T @ X
     from galerkin.kernels.compiler import frozen, rows_of
-    from galerkin.kernels.rows import multiply
+    from galerkin.kernels.rows import add_transposed, multiply
 
-    x, result = frozen(np.ascontiguousarray(x)), np.empty(csr.shape[0])
     with using_threads(rows.threads()):
-        over_rows(multiply, split_rows(csr.indptr), rows_of(csr), x, result, magnitudes)
+        bounds, operands = split_rows(csr.indptr), (rows_of(csr), frozen(np.ascontiguousarray(X)))
+    if transposed:
+        return sum_over_rows(add_transposed, bounds, csr.shape[1:], *operands, absolute)
+    result = np.empty(csr.shape[0])
+    over_rows(multiply, bounds, *operands, result, absolute)
     return result
 
 

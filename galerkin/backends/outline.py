@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from galerkin.backends.csr import adjoint_of, magnitude_product
+from galerkin.backends.csr import THREADED_ENTRIES, adjoint_of, magnitude_product
 from galerkin.backends.layout import Array, Layout
 from galerkin.kernels.threads import over_rows, split_rows, sum_over_rows
 from galerkin.resources import using_threads
@@ -28,10 +28,9 @@ class Outline:
 
 
 def _suits_kernels(csr: csr_array) -> bool:
-    """The kernels find the same facts, but never save the time that importing Numba takes."""
-    return (
-        csr.nnz >= COMPILED_ENTRIES and csr.dtype == np.float64 and "galerkin.kernels.compiler" in sys.modules
-    )
+    """The kernels find the same facts. Only on a large matrix do they repay importing Numba."""
+    least = COMPILED_ENTRIES if "galerkin.kernels.compiler" in sys.modules else THREADED_ENTRIES
+    return csr.nnz >= least and csr.dtype == np.float64
 
 
 def same_entries(A: csr_array, B: csr_array) -> bool:

@@ -7,16 +7,7 @@ from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import LinearOperator
 
 from galerkin.backends import direct
-from galerkin.backends.csr import (
-    RowImage,
-    adjoint_of,
-    magnitude_product,
-    magnitudes,
-    product,
-    scale_entries,
-    suits_threads,
-    threaded_product,
-)
+from galerkin.backends.csr import RowImage, adjoint_of, apply, product, scale_entries
 from galerkin.backends.layout import Array, Layout
 from galerkin.backends.matrix import Matrix, SparseMatrix
 from galerkin.backends.panels import narrow_product
@@ -36,14 +27,14 @@ class CsrMatrix(SparseMatrix):
         self.dtype = csr.dtype
 
     def multiply(self, X: Array) -> Array:
-        return threaded_product(self.csr, X, self.rows) if suits_threads(self.csr, X) else self.csr @ X
+        return apply(self.csr, X, self.rows)
 
     def adjoint_multiply(self, X: Array) -> Array:
         if self.known_hermitian:
             return self.multiply(X)
         if self.dtype.kind == "c":
             return self.rows.sum((self.csr.T @ X.conj()).conj())
-        return self.rows.sum(self.csr.T @ X)
+        return self.rows.sum(apply(self.csr, X, self.rows, transposed=True))
 
     def local_rows(self) -> csr_array:
         return self.csr
@@ -56,11 +47,8 @@ class CsrMatrix(SparseMatrix):
 
     def magnitude(self, x: Array, adjoint: bool = False) -> Array:
         if not adjoint or self.known_hermitian:
-            if suits_threads(self.csr, x):
-                return threaded_product(self.csr, x, self.rows, magnitudes=True)
-            return magnitude_product(self.csr, x)
-        positive = self.dtype.kind == "f" and self.csr.data.min(initial=0.0) >= 0  # as most bases are
-        return self.rows.sum((self.csr if positive else magnitudes(self.csr)).T @ x)
+            return apply(self.csr, x, self.rows, absolute=True)
+        return self.rows.sum(apply(self.csr, x, self.rows, transposed=True, absolute=True))
 
     def scaled(self, left: Array | None, right: Array | None = None) -> "CsrMatrix":
         return CsrMatrix(scale_entries(self.csr, left, right), self.rows, self.columns)

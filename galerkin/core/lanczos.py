@@ -42,9 +42,8 @@ def largest_eigenvalue(
     """
     k = layout.size
     threshold = 2 * k / (math.pi * risk**2)
-    expected = math.log(1.648 * math.sqrt(k) / risk) / (
-        2 * math.sqrt(1 - 1 / ratio)
-    )  # Kuczyński–Woźniakowski
+    # The steps that Kuczyński and Woźniakowski show to be enough for any spectrum.
+    expected = math.log(1.648 * math.sqrt(k) / risk) / (2 * math.sqrt(1 - 1 / ratio))
     limit = min(k, 2 * math.ceil(expected))
     V = np.empty((limit, layout.local_size), start.dtype)  # rows that are never written take no memory
     a: list[float] = []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from galerkin.backends import Array, Matrix, as_matrix
+from galerkin.core.weights import as_weights
 from galerkin.errors import InputError
 
 
@@ -15,6 +16,10 @@ class Operator:
     matrix: Matrix
     iteration: Matrix | None = None
     owner: Any = None  # an `Equation` with its own `projection` and `report`, which then serve instead
+
+    def weights(self, value: Any) -> Array | None:
+        """Check a user's weights. An owner may know names for them, and have a default other than ones."""
+        return self.owner.weights(value) if self.owner else as_weights(value, self.matrix.rows)
 
     def iterate(self, X: Array, adjoint: bool = False) -> Array:
         """Return AX or A'X, where A = I − L."""

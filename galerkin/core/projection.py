@@ -14,7 +14,8 @@ from galerkin.backends import (
     scale_rows,
     sparse_matrix,
 )
-from galerkin.backends.products import DENSE_LIMIT, SMALL, reciprocal, triple_product
+from galerkin.backends.panels import reciprocal
+from galerkin.backends.products import DENSE_LIMIT, SMALL, triple_product
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.core.operators import Operator
 from galerkin.core.reduced import ReducedSystem, verdict
@@ -23,6 +24,12 @@ from galerkin.core.weights import normalised
 from galerkin.errors import InputError, SingularError
 
 TEST_SPACES = ("galerkin", "least-squares")
+
+
+def check_test_space(test: object) -> None:
+    """Refuse a name that no test space has."""
+    if isinstance(test, str) and test not in TEST_SPACES:
+        raise InputError(f"the test space {test!r} is unknown: use {', '.join(TEST_SPACES)} or a matrix.")
 
 
 class Projection:
@@ -46,8 +53,7 @@ class Projection:
         test: str | Matrix = "galerkin",
         normal: bool = False,
     ) -> None:
-        if isinstance(test, str) and test not in TEST_SPACES:
-            raise InputError(f"the test space {test!r} is unknown: use {', '.join(TEST_SPACES)} or a matrix.")
+        check_test_space(test)
         self.operator, self.rows = operator, operator.matrix.rows
         self.test_space = test if isinstance(test, str) else "given"
         basis, test = _arranged(operator.matrix, basis, test)
@@ -55,14 +61,12 @@ class Projection:
         self.weights = normalised(weights, self.rows)
         self.inverse_weights = reciprocal(self.weights)
 
-        known, L = None, operator.matrix
+        known, gram, L = None, None, operator.matrix
         if normal and test == "galerkin" and isinstance(basis, DenseMatrix) and isinstance(L, SparseMatrix):
-            known = triple_product(
-                basis, self.weights, L, basis, normal, gram=True
-            )  # most bases serve as given
-        trial = span_of(
-            basis, self.weights, gram=None if not known or known.gram is None else DenseMatrix(known.gram)
-        )
+            # Most bases serve as given, and then this one pass is all that they need.
+            known = triple_product(basis, self.weights, L, basis, normal, gram=True)
+            gram = None if known.gram is None else DenseMatrix(known.gram)
+        trial = span_of(basis, self.weights, gram=gram)
         known = known if trial.matrix is basis else None
         system = ReducedSystem(operator, trial, self._test_span(trial, test), self.weights, normal, known)
         condition = max(trial.condition, system.test.condition)
@@ -137,10 +141,8 @@ class Projection:
         return self.test.matrix.adjoint_multiply(scale_rows(self.weights, F))
 
     def gram(self, V: Array) -> Array:
-        """Return BV, where B = Φ'ΞΦ. The formed B serves only where it has lost no digits."""
-        if self.trial.condition < 1e4:
-            return self.trial.gram.multiply(V)
-        return self.trial.matrix.adjoint_multiply(scale_rows(self.weights, self.lift(V)))
+        """Return BV, where B = Φ'ΞΦ."""
+        return self.trial.gram_times(V, self.weights)
 
     def adjoint_image(self, V: Array) -> Array:
         """Return ZV, where Z = Ξ⁻¹L'ΞΨ. Rows of weight zero are zero."""

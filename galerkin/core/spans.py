@@ -7,11 +7,12 @@ import scipy.linalg
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from galerkin.backends import Array, DenseMatrix, Layout, Matrix, StoredMatrix, sparse_matrix
+from galerkin.backends import Array, DenseMatrix, Layout, Matrix, StoredMatrix, scale_rows, sparse_matrix
 from galerkin.backends.products import gram_matrix, triangular_factor
 from galerkin.core.norms import estimate_one_norm
 from galerkin.errors import SingularError
 
+FORMED = 1e4  # up to this condition number a formed Gram matrix is as good as its factors
 SKEWED = 1e8  # beyond this condition number a Gram matrix has lost half its digits
 QR_TOLERANCE = 1e-11  # a unit column this near the others' span is dependent
 GRAM_TOLERANCE = 1e-10  # the same for the squared distance, where only a Gram matrix is affordable
@@ -41,6 +42,12 @@ class Span:
         return isinstance(self.matrix, DenseMatrix) or (
             isinstance(self.gram, DenseMatrix) and n * k <= DENSE_ENTRIES
         )
+
+    def gram_times(self, V: Array, weights: Array | None) -> Array:
+        """Return BV for the weights that made `gram`. The formed B serves only where it has lost no digits."""
+        if self.condition < FORMED:
+            return self.gram.multiply(V)
+        return self.matrix.adjoint_multiply(scale_rows(weights, self.matrix.multiply(V)))
 
     def coefficients(self, reduced: Array) -> Array:
         """Turn coordinates in `matrix` into coordinates in the given columns."""

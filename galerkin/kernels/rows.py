@@ -17,6 +17,16 @@ def multiply(start: int, stop: int, A: Rows, x: Array, result: Array, magnitudes
 
 
 @kernel
+def add_transposed(start: int, stop: int, sums: Array, A: Rows, x: Array, magnitudes: bool) -> None:
+    """Add these rows' part of A'x, or with `magnitudes` of |A|'x."""
+    starts, columns, values = A
+    for i in range(np.uint64(start), np.uint64(stop)):
+        factor = x[i]
+        for k in range(starts[i], starts[i + np.uint64(1)]):
+            sums[columns[k]] += (abs(values[k]) if magnitudes else values[k]) * factor
+
+
+@kernel
 def outline(start: int, stop: int, A: Rows, outside: Rows, slack: float) -> tuple[float, ...]:
     """Return the numbers for `backends.outline`, after two that are zero in sum if A is symmetric.
 
@@ -58,7 +68,7 @@ def count_cells(start: int, stop: int, counts: Array, A: Rows, top: int, left: i
         band = (start + top) >> shift
         end, cell, run = min(stop, ((band + 1) << shift) - top), 0, 0
         for k in range(starts[start], starts[end]):
-            new = (np.int64(columns[k]) + left) >> shift
+            new = (int(columns[k]) + left) >> shift
             if new != cell:
                 counts[band, cell] += run
                 cell, run = new, 0

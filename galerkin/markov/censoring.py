@@ -12,9 +12,10 @@ from scipy.sparse import csr_array, eye_array
 from galerkin.api.solving import Solver, solve
 from galerkin.backends import Array
 from galerkin.backends.csr import scale_entries
+from galerkin.backends.survey import entry_rows
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import ConvergenceError, SingularError
-from galerkin.markov.graphs import generator, moves, sources
+from galerkin.markov.graphs import generator, moves
 from galerkin.markov.settling import LAZY, settled, visits_solving
 from galerkin.progress import announce
 
@@ -61,7 +62,7 @@ def _cheap_states(rates: csr_array, rng: np.random.Generator) -> Array:
     chosen = (out * into <= out + into) & (rates.sum(axis=1) > _NEGLIGIBLE)
     if chosen.sum() <= 0.05 * len(chosen):
         return np.zeros(len(chosen), bool)
-    rank, origins = rng.permutation(len(chosen)), sources(rates)
+    rank, origins = rng.permutation(len(chosen)), entry_rows(rates)
     clash = chosen[origins] & chosen[rates.indices]
     one, other = origins[clash], rates.indices[clash]
     chosen[np.where(rank[one] < rank[other], one, other)] = False

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array, diags_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components, dijkstra
 
 from galerkin.backends import Array
+from galerkin.backends.survey import entry_rows
 from galerkin.markov.checks import Stochastic, chain
 
 
@@ -52,11 +53,6 @@ def classes_of(P: Stochastic) -> Classes:
     return Classes(labels=labels, closed=closed, periods=periods(P.csr, labels))
 
 
-def sources(csr: csr_array) -> Array:
-    """Return the row of each stored entry."""
-    return np.repeat(np.arange(csr.shape[0], dtype=np.int32), np.diff(csr.indptr))
-
-
 def entries(csr: csr_array, kept: Array) -> csr_array:
     """Return a matrix with only the marked stored entries."""
     starts = np.concatenate([[0], np.cumsum(kept)])[csr.indptr].astype(np.int32)
@@ -65,7 +61,7 @@ def entries(csr: csr_array, kept: Array) -> csr_array:
 
 def moves(csr: csr_array) -> csr_array:
     """Return the transitions that change the state."""
-    return entries(csr, (csr.indices != sources(csr)) & (csr.data > 0))
+    return entries(csr, (csr.indices != entry_rows(csr)) & (csr.data > 0))
 
 
 def generator(csr: csr_array, leaks: Array | None = None) -> csr_array:
@@ -82,7 +78,7 @@ def components(P: Stochastic) -> tuple[Array, Array]:
     labels = np.argsort(np.argsort(firsts))[labels]
     closed = np.ones(number, bool)
     if number > 1:
-        origins = labels[sources(P.csr)]
+        origins = labels[entry_rows(P.csr)]
         closed[origins[origins != labels[P.csr.indices]]] = False
     if P.leaks is not None:
         closed[labels[P.leaks > 0]] = False
@@ -91,10 +87,10 @@ def components(P: Stochastic) -> tuple[Array, Array]:
 
 def periods(csr: csr_array, labels: Array) -> Array:
     """Return for each class the greatest common divisor of level(i) + 1 − level(j) over its steps i → j."""
-    inside = entries(csr, labels[sources(csr)] == labels[csr.indices])
+    inside = entries(csr, labels[entry_rows(csr)] == labels[csr.indices])
     roots = np.unique(labels, return_index=True)[1]
     levels = dijkstra(inside, indices=roots, unweighted=True, min_only=True).astype(np.int64)
-    origins, result = sources(inside), np.zeros(len(roots), np.int64)
+    origins, result = entry_rows(inside), np.zeros(len(roots), np.int64)
     np.gcd.at(result, labels[origins], levels[origins] + 1 - levels[inside.indices])
     return result
 

@@ -18,7 +18,7 @@ from galerkin.api.solving import Solver
 from galerkin.backends import Array
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.core.operators import FixedPoint
-from galerkin.diagnostics.text import rounded
+from galerkin.diagnostics.wording import rounded
 from galerkin.errors import ConvergenceError
 from galerkin.markov.bellman import Bellman, Step
 from galerkin.progress import announce
@@ -53,9 +53,7 @@ class _Evaluator:
         self.accelerating = bellman.compiled and method == "auto" and self.width > 1
         self.solve_cost = 1200.0 if bellman.compiled else 150.0
         self.sweeps = self.solves = 0
-        self.history: list[
-            tuple[float, float]
-        ] = []  # since the last solve: work so far, and the span reached
+        self.history: list[tuple[float, float]] = []  # work so far and span, since the last solve
         self.work = 0.0
         self.pairs: Any = None
 

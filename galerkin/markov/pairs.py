@@ -16,11 +16,11 @@ import numpy as np
 from galerkin.backends import Array, Layout
 from galerkin.backends.checks import clean_csr
 from galerkin.backends.csr import magnitudes, scale_entries
+from galerkin.backends.survey import entry_rows
 from galerkin.core.weights import as_weights
 from galerkin.errors import InputError
 from galerkin.markov.checks import Stochastic, chain, count, law, number, vector
 from galerkin.markov.estimates import Batches, Estimate, estimate_amplification
-from galerkin.markov.graphs import sources
 from galerkin.markov.reduced import solve_projected, whitening
 from galerkin.markov.sampling import Sampler
 from galerkin.markov.transitions import dense, feature_rows, panel_height
@@ -168,14 +168,14 @@ def _column_sampler(flows: Any, proposal: Any) -> tuple[Sampler, Array]:
         totals = magnitudes(flows).sum(axis=1)
         chances = scale_entries(magnitudes(flows), 1 / np.where(totals > 0, totals, 1.0), None)
         return Sampler(Stochastic(chances, None, 0.0)), np.append(
-            np.sign(flows.data) * totals[sources(flows)], 0.0
+            np.sign(flows.data) * totals[entry_rows(flows)], 0.0
         )
     P = chain(proposal, "the proposal")
     if P.csr.shape != flows.shape or flows.multiply(P.csr > 0).count_nonzero() < flows.nnz:
         raise InputError(
             "the proposal must have A's shape, and entry (l, i) positive wherever A's (i, l) is not zero."
         )
-    return Sampler(P), np.append(flows[sources(P.csr), P.csr.indices] / P.csr.data, 0.0)
+    return Sampler(P), np.append(flows[entry_rows(P.csr), P.csr.indices] / P.csr.data, 0.0)
 
 
 def _sizes(total: int, most: int) -> list[int]:

@@ -142,9 +142,7 @@ class ReversibleEstimator(_FromTrajectory):
 
     def _begin(self, width: int) -> None:
         super()._begin(width)
-        self._waiting: list[
-            tuple[Array, Array, Array]
-        ] = []  # arrivals, their pasts, and where recordings end
+        self._waiting: list[tuple[Array, Array, Array]] = []  # arrivals, pasts, and ends of recordings
         self._age = 0  # steps of the current recording before those waiting
 
     def _take(self, panel: Transitions, features: Array, following: Array) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.sparse import block_array, csr_array
 
 from galerkin.backends import Array
+from galerkin.backends.survey import entry_rows
 from galerkin.errors import InputError
 from galerkin.kernels import markov_loops
 from galerkin.markov.checks import Stochastic, chain, count, law, real, vector, whole_numbers
-from galerkin.markov.graphs import sources
 from galerkin.markov.transitions import Transitions, feature_rows, panel_height
 
 
@@ -89,7 +89,7 @@ def _ratios(target: csr_array, walk: csr_array) -> Array:
         raise InputError(
             f"P can go from state {row} to {end} (counting from 0), but the behaviour never does."
         )
-    return target[sources(walk), walk.indices] / walk.data
+    return target[entry_rows(walk), walk.indices] / walk.data
 
 
 def _walk(

@@ -40,9 +40,8 @@ class ProjectedStopping(Stopping):
 
     coefficients: Array
     amplification_against_optimum: float  # ‖x* − x̄‖ ≤ this·‖x* − Πx*‖, by the classical bound (4)
-    report_against_own_rule: (
-        Report  # Theorem 2.2 for x̂ ≥ x*, the true cost of stopping where x̄ says; not for x*
-    )
+    # Theorem 2.2 for x̂ ≥ x*, the true cost of stopping where x̄ says; not for x*
+    report_against_own_rule: Report
 
     def __str__(self) -> str:
         return table(

@@ -78,9 +78,7 @@ class TD(Equation):
 
     def right_hand_side(self, rewards: Array) -> Array:
         """Return the rewards, less their gain under the average criterion."""
-        for _ in range(
-            2 if self.criterion == "average" else 0
-        ):  # the second pass removes the first's rounding
+        for _ in range(2 * (self.criterion == "average")):  # the second pass removes the first's rounding
             rewards = rewards - self.law @ rewards
         return rewards
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from galerkin.api.bases import default_size, parse_builder
+from galerkin.api.bases import check_seed, default_size, require_named_test, source_of
 from galerkin.backends.products import DENSE_LIMIT, SMALL
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.core.projection import Projection
@@ -16,10 +16,7 @@ from galerkin.diagnostics.amplification import amplification
 from galerkin.diagnostics.bounds import contraction_modulus, older_bounds
 from galerkin.diagnostics.report import Report, report_on
 from galerkin.diagnostics.splitting import Split
-from galerkin.diagnostics.text import rounded
-from galerkin.diagnostics.wording import Table
-from galerkin.errors import InputError
-from galerkin.markov.checks import count
+from galerkin.diagnostics.wording import Table, plain, rounded
 from galerkin.markov.multistep import keep_image, norm_bound
 from galerkin.markov.reduced import amplified, normal_bound, whitening
 from galerkin.markov.td import TD
@@ -58,8 +55,8 @@ class TDReport(Report):
 
     def to_dict(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in TDReport.__annotations__}
-        own["by_lam"] = [_finite(asdict(row)) for row in self.by_lam]
-        return super().to_dict() | {"td": _finite(own)}
+        own["by_lam"] = [asdict(row) for row in self.by_lam]
+        return super().to_dict() | {"td": plain(own)}
 
     def tables(self) -> list[Table]:
         def cell(value: float) -> str:
@@ -86,10 +83,6 @@ class TDReport(Report):
         return [*super().tables(), own]
 
 
-def _finite(record: dict[str, Any]) -> dict[str, Any]:
-    return {name: None if value == math.inf else value for name, value in record.items()}
-
-
 def report_on_td(
     td: TD,
     basis: Any,
@@ -101,12 +94,12 @@ def report_on_td(
     seed: int,
 ) -> TDReport:
     """See `TD.report`."""
-    seed, xi, automatic = count(seed, "seed", 0), td.weights(weights), basis is None
+    check_seed(seed)
+    xi, automatic = td.weights(weights), basis is None
     if automatic:
-        if not isinstance(test, str):
-            raise InputError("a test basis needs a basis of the same dimension: give `basis` as well.")
+        require_named_test(test)
         basis = f"aggregation:{min(default_size(td.one_step), 20)}"
-    source = "{}:{}".format(*parse_builder(td.one_step, basis)) if isinstance(basis, str) else "given"
+    source = source_of(td.one_step, basis)
     grid = None if lams is None else [td.check_lam(lam) for lam in np.ravel(lams).tolist()]
     columns = td.columns(basis, xi)
     if centre:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from decimal import ROUND_CEILING
 
-from galerkin.diagnostics.text import rounded
+from galerkin.diagnostics.wording import rounded
 
 
 def at_most(bound: float) -> str:

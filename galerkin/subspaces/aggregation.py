@@ -20,7 +20,7 @@ def aggregation(operator: Operator, size: int) -> Matrix:
         runs = np.arange(rows.start, rows.stop) * size // rows.size
         return sparse_matrix(indicator(runs, size), rows, Layout(size))
     labels = np.arange(rows.local_size)
-    for level in cluster(L.own_block(), share):
+    for level in cluster(L, share):
         labels = level[labels]
     return _tentative(labels, rows)
 
@@ -35,7 +35,7 @@ def smoothed_aggregation(operator: Operator, size: int) -> Matrix:
     if size == rows.size or size < rows.sum(int(rows.local_size > 0)):
         return aggregation(operator, size)
     share = _share(rows, size)
-    levels = cluster(A.own_block(), share)
+    levels = cluster(A, share)
     levels += [np.arange(share)] * (int(rows.max(len(levels))) - len(levels))
     steps: list[SparseMatrix] = []
     for labels in levels:

@@ -3,10 +3,12 @@
 import numpy as np
 import scipy.sparse as sp
 
-from galerkin.backends import Array
-from galerkin.backends.csr import adjoint_of, compact, magnitudes, product, scale_entries
+from galerkin.backends import Array, SparseMatrix
+from galerkin.backends.csr import adjoint_of, compact, product, scale_entries
+from galerkin.backends.survey import entry_rows, reduce_rows
 
 WEAK = 0.05  # a link weaker than this share of its row's strongest does not join an aggregate
+_PANEL = 2**16  # entries worked on at once, because fresh memory is slow
 
 
 def indicator(labels: Array, count: int) -> sp.csr_array:
@@ -14,13 +16,13 @@ def indicator(labels: Array, count: int) -> sp.csr_array:
     return compact(np.ones(len(labels)), labels, np.arange(len(labels) + 1), (len(labels), count))
 
 
-def cluster(block: sp.csr_array, count: int) -> list[Array]:
-    """Return maps, from fine to coarse, that together put a square block's rows in `count` aggregates.
+def cluster(A: SparseMatrix, count: int) -> list[Array]:
+    """Return maps, from fine to coarse, that together put this process's rows in `count` aggregates.
 
     PyAMG's standard aggregation coarsens while it does not overshoot. Pairing does the rest.
     """
     levels: list[Array] = []
-    graph, sizes = _graph(block), np.ones(block.shape[0])
+    graph, sizes = _graph(A.own_block(), A.outline.hermitian), np.ones(A.rows.local_size)
     while len(sizes) > count:
         labels = _neighbourhoods(graph)
         if not count <= labels.max() + 1 <= 0.7 * len(sizes):
@@ -38,34 +40,37 @@ def cluster(block: sp.csr_array, count: int) -> list[Array]:
     return levels
 
 
-def _without_diagonal(graph: sp.csr_array) -> sp.csr_array:
-    return graph - sp.diags_array(graph.diagonal(), format="csr")
-
-
-def _row_peaks(graph: sp.csr_array) -> Array:
-    peaks, filled = np.zeros(graph.shape[0]), np.diff(graph.indptr) > 0
-    peaks[filled] = np.maximum.reduceat(graph.data, graph.indptr[:-1][filled])
-    return peaks
-
-
-def _graph(block: sp.csr_array) -> sp.csr_array:
+def _graph(block: sp.csr_array, hermitian: bool) -> sp.csr_array:
     """Return symmetric link strengths that do not depend on the scale of the rows."""
-    graph = magnitudes(block)
-    graph = _without_diagonal(scale_entries(graph, 1 / np.maximum(_row_peaks(graph), 1e-300), None))
-    return graph + adjoint_of(graph)
+    sizes, owners = np.abs(block.data), entry_rows(block)
+    scales = 1 / np.maximum(reduce_rows(np.maximum, sizes, block.indptr), 1e-300)
+    for part in (slice(first, first + _PANEL) for first in range(0, len(sizes), _PANEL)):
+        rows, columns, links = owners[part], block.indices[part], sizes[part]
+        links *= rows != columns
+        links *= scales[rows] + scales[columns] if hermitian else scales[rows]
+    del owners
+    graph = sp.csr_array((sizes, block.indices, block.indptr), block.shape)
+    if not hermitian:
+        return graph + adjoint_of(graph)
+    graph.indices, graph.indptr = graph.indices.copy(), graph.indptr.copy()
+    graph.eliminate_zeros()
+    return graph
 
 
 def _merged(graph: sp.csr_array, labels: Array) -> sp.csr_array:
     members = indicator(labels, labels.max() + 1)
-    return _without_diagonal(product(product(adjoint_of(members), graph), members))
+    merged = product(product(adjoint_of(members), graph), members)
+    return merged - sp.diags_array(merged.diagonal(), format="csr")
 
 
 def _neighbourhoods(graph: sp.csr_array) -> Array:
     from pyamg.aggregation import standard_aggregation
 
-    strong = graph.copy()
-    strong.data[strong.data < WEAK * np.repeat(_row_peaks(graph), np.diff(graph.indptr))] = 0
-    strong.eliminate_zeros()
+    strong = graph
+    if graph.data.min(initial=np.inf) < WEAK * graph.data.max(initial=0.0):
+        strong, peaks = graph.copy(), reduce_rows(np.maximum, graph.data, graph.indptr)
+        strong.data[strong.data < np.repeat(WEAK * peaks, np.diff(graph.indptr))] = 0
+        strong.eliminate_zeros()
     members = standard_aggregation(strong)[0].tocsr()
     members.eliminate_zeros()
     joined = np.diff(members.indptr) > 0

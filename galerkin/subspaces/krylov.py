@@ -12,6 +12,7 @@ from galerkin.resources import require_memory
 
 BLOCK = 8  # columns solved at once, and so the largest multiplicity that is sure to be found
 TOLERANCE = 1e-5  # on ‖L⁻¹v − θv‖/|θ|
+TIGHTEST, LOOSEST = 1e-8, 1e-3  # tolerances of the solves
 
 
 def krylov(L: Matrix, start: Array, size: int) -> Matrix:
@@ -35,16 +36,20 @@ def krylov(L: Matrix, start: Array, size: int) -> Matrix:
     return DenseMatrix(V[:count].T, rows)
 
 
-def slow_eigenvectors(solve: Callable[[Array], Array], L: Matrix, size: int, hermitian: bool) -> Matrix:
+def slow_eigenvectors(
+    solve: Callable[[Array, float], Array], L: Matrix, size: int, hermitian: bool
+) -> Matrix:
     """Return an orthonormal basis of the eigenvectors whose `size` eigenvalues are nearest zero.
 
     It is the block Krylov-Schur method on L⁻¹. For a Hermitian L the columns are the eigenvectors,
     slowest first. For a real L they are real, with one more where a conjugate pair would be split.
+    `solve` takes columns and a tolerance. A step counts for less the nearer the eigenvectors are, so
+    the tolerance grows as their residual falls.
     """
     rows = L.rows
     room = 3 * size + 6 * BLOCK
     if rows.size <= room + BLOCK:
-        inverse = rows.gather(solve(np.eye(rows.local_size, rows.size, rows.start)))
+        inverse = rows.gather(solve(np.eye(rows.local_size, rows.size, rows.start), TIGHTEST))
         return DenseMatrix(_leading(inverse, size, hermitian)[0][rows.start : rows.stop], rows)
     with rows.together():
         require_memory(
@@ -53,11 +58,11 @@ def slow_eigenvectors(solve: Callable[[Array], Array], L: Matrix, size: int, her
     V = np.empty((room + BLOCK, rows.local_size), L.dtype)  # by rows, so that unused ones take no memory
     H, m = np.zeros((room + BLOCK, room), L.dtype), 0  # L⁻¹V[:m]' = V[:m + BLOCK]'H
     V[:BLOCK] = _extension(V[:0], rows.gaussian(0, BLOCK).T.astype(L.dtype), rows, 1)[0]
-    worst = np.inf
+    worst, rtol = np.inf, TIGHTEST
     for step in range(10 * size + 100):
         announce("Finding the slow eigenvectors")
         known = m + BLOCK
-        images = np.ascontiguousarray(solve(np.ascontiguousarray(V[m:known].T)).T)
+        images = np.ascontiguousarray(solve(np.ascontiguousarray(V[m:known].T), rtol).T)
         V[known : known + BLOCK], H[: known + BLOCK, m:known] = _extension(V[:known], images, rows, step + 2)
         if (m := known) <= size:
             continue
@@ -65,10 +70,14 @@ def slow_eigenvectors(solve: Callable[[Array], Array], L: Matrix, size: int, her
         worst = np.abs(np.linalg.solve(T.T, (H[m : m + BLOCK, :m] @ U).T)).max()
         if worst <= TOLERANCE:
             return DenseMatrix(V[:m].T @ U, rows)
+        sizes = np.abs(np.linalg.eigvals(T))
+        rtol = float(np.clip(0.1 * TOLERANCE / min(worst, 1) * sizes.min() / sizes.max(), TIGHTEST, LOOSEST))
         if m + BLOCK > room:
             U, T = _leading(H[:m, :m], (size + m) // 2 - BLOCK // 2, hermitian)
             kept, coupling = len(T), H[m : m + BLOCK, :m] @ U
-            V[:kept], V[kept : kept + BLOCK] = U.T @ V[:m], V[m : m + BLOCK].copy()
+            for first in range(0, rows.local_size, 2**12):  # in place
+                part = V[:, first : first + 2**12]
+                part[:kept], part[kept : kept + BLOCK] = U.T @ part[:m], part[m : m + BLOCK].copy()
             H[:] = 0
             H[:kept, :kept], H[kept : kept + BLOCK, :kept], m = T, coupling, kept
     raise ConvergenceError(
@@ -78,9 +87,13 @@ def slow_eigenvectors(solve: Callable[[Array], Array], L: Matrix, size: int, her
 
 
 def _extension(V: Array, W: Array, rows: Layout, seed: int) -> tuple[Array, Array]:
-    """Return orthonormal rows Q, orthogonal to V's, and H with W' = [V' Q']H. Noise fills a lost rank."""
+    """Return orthonormal rows Q, orthogonal to V's, and H with W' = [V' Q']H.
+
+    Noise fills a lost rank. W is overwritten.
+    """
     sizes = rows.norms(W.T)
-    Q, above = W / np.where(sizes > 0, sizes, 1)[:, None], np.zeros((len(V), len(W)), W.dtype)
+    Q, above = W, np.zeros((len(V), len(W)), W.dtype)
+    Q /= np.where(sizes > 0, sizes, 1)[:, None]
     below = np.diag(sizes).astype(W.dtype)
     for attempt in range(8):
         moments = rows.inner(Q.T, V.T).conj().T

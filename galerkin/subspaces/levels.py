@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from galerkin.backends import Array, Matrix, SparseMatrix, sparse_matrix
+from galerkin.backends import Matrix, SparseMatrix, sparse_matrix
 from galerkin.backends.csr import compact, magnitudes, scale_entries
+from galerkin.backends.survey import entry_rows, reduce_rows
 from galerkin.core.operators import Operator
 from galerkin.errors import InputError
 from galerkin.subspaces.aggregation import LONGEST_ROW, aggregation
@@ -76,10 +77,8 @@ def _shortened(P: SparseMatrix) -> SparseMatrix:
     lengths = np.diff(csr.indptr)
     if not P.rows.any(lengths > LONGEST_ROW):
         return P
-    sizes, owner = np.abs(csr.data), np.repeat(np.arange(len(lengths)), lengths)
-    sums: Array = np.bincount(owner, sizes, len(lengths))
-    peaks = np.zeros(len(lengths))
-    np.maximum.at(peaks, owner, sizes)
+    sizes, owner = np.abs(csr.data), entry_rows(csr)
+    sums, peaks = (reduce_rows(operation, sizes, csr.indptr) for operation in (np.add, np.maximum))
     kept = sizes >= np.where(lengths > LONGEST_ROW, np.minimum(sums / LONGEST_ROW, peaks), 0)[owner]
     factors = sums / np.maximum(np.bincount(owner, sizes * kept, len(lengths)), 1e-300)
     short = sp.csr_array((csr.data * kept * factors[owner], csr.indices.copy(), csr.indptr.copy()), csr.shape)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from galerkin.backends import Array, Matrix, scale_rows
 from galerkin.backends.matrix import Inverse
-from galerkin.core.spans import Span, span_of
+from galerkin.core.spans import FORMED, Span, span_of
 from galerkin.core.weights import weighted_norms
 
 
@@ -30,15 +30,13 @@ class Projector:
         return self.basis.adjoint_multiply(scale_rows(self.weights, X))
 
     def gram(self, V: Array) -> Array:
-        """Return BV. The formed B serves only where it has lost no digits."""
-        if self.span.condition < 1e4:
-            return self.span.gram.multiply(V)
-        return self.moments(self.basis.multiply(V))
+        """Return BV."""
+        return self.span.gram_times(V, self.weights)
 
     def solve_gram(self, F: Array) -> Array:
         """Return B⁻¹F. One refinement wins back what forming B lost on skewed columns."""
         V = self._solve_formed(F)
-        return V if self.span.condition < 1e4 else V + self._solve_formed(F - self.gram(V))
+        return V if self.span.condition < FORMED else V + self._solve_formed(F - self.gram(V))
 
     def _solve_formed(self, F: Array) -> Array:
         if self.columns.size == 0:

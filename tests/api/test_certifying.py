@@ -169,3 +169,14 @@ def test_a_discounted_chain_is_certified_for_the_exact_product_of_discount_and_c
         )
         error = mpmath.norm(exact - mpmath.matrix(solution.x), "inf")
     assert error <= solution.absolute_error_bound < 1e-8
+
+
+def test_the_split_for_td_is_in_the_norm_of_its_named_weights():
+    rng = np.random.default_rng(0)
+    chain, g, Phi = rng.random((30, 30)) ** 8, rng.random(30), rng.random((30, 3))
+    chain /= chain.sum(axis=1, keepdims=True)
+    td, xi = gk.markov.TD(chain, discount=0.9, lam=0.5), np.linalg.matrix_power(chain, 512)[0]
+    error = np.linalg.solve(np.eye(30) - 0.9 * chain, g) - gk.project(td, Phi, weights=xi).solve(g).x
+    split = gk.certify(td, g, basis=Phi, weights="stationary").split
+    assert np.isclose(split.error_estimate, np.sqrt(xi @ error**2))
+    assert split.error.lower - 1e-12 <= np.sqrt(xi @ error**2) <= split.error.upper + 1e-12

@@ -100,3 +100,13 @@ def test_long_narrow_products_and_magnitudes(monkeypatch):
     assert panels.narrow_product(A.tocsr(), B.tocsr(), as_matrix(A).rows) is not None
     assert np.allclose(as_matrix(A).adjoint_times(as_matrix(B)).local_rows().toarray(), (A.T @ B).toarray())
     assert np.allclose(as_matrix(A).magnitude(np.arange(9.0)), abs(A) @ np.arange(9.0))
+
+
+def test_threaded_products_with_a_narrow_transpose(monkeypatch):
+    monkeypatch.setattr(csr, "THREADED_ENTRIES", 0)
+    monkeypatch.setattr("galerkin.kernels.threads._WORK_PER_THREAD", 10)
+    rng = np.random.default_rng(0)
+    A, x = rng.standard_normal((500, 5)) * (rng.random((500, 5)) < 0.5), rng.random(500)
+    with using_threads(3):
+        assert np.allclose(as_matrix(A).adjoint_multiply(x), x @ A)
+        assert np.allclose(as_matrix(A).magnitude(x, adjoint=True), x @ np.abs(A))

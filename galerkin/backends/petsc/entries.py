@@ -25,9 +25,9 @@ def copy_rows(mat: Any) -> csr_array:
     if mat.getType() == "seqaij" and (csr := _copy_block(c_void_p(mat.handle), shape)) is not None:
         return csr
     if mat.getType() in ("seqaij", "mpiaij", "seqbaij", "mpibaij"):
-        return _as_csr(*mat.getValuesCSR(), shape)
+        return _as_csr(mat.getValuesCSR(), shape)
     with destroying(mat.convert("aij", PETSc.Mat())) as plain:
-        return _as_csr(*plain.getValuesCSR(), shape)
+        return _as_csr(plain.getValuesCSR(), shape)
 
 
 def copy_blocks(mat: Any) -> tuple[csr_array, csr_array] | None:
@@ -63,7 +63,7 @@ def _copy_block(handle: c_void_p, shape: tuple[int, int]) -> csr_array | None:
         return None
     if not i or ((count := int((starts := _copy(i, shape[0] + 1, PETSc.IntType))[-1])) and not (j and a)):
         return None
-    return _as_csr(starts, _copy(j, count, PETSc.IntType), _copy(a, count, PETSc.ScalarType), shape)
+    return _as_csr((starts, _copy(j, count, PETSc.IntType), _copy(a, count, PETSc.ScalarType)), shape)
 
 
 def _copy(address: c_void_p, count: int, dtype: Any) -> Array:
@@ -72,7 +72,8 @@ def _copy(address: c_void_p, count: int, dtype: Any) -> Array:
     return array
 
 
-def _as_csr(starts: Array, indices: Array, data: Array, shape: tuple[int, int]) -> csr_array:
+def _as_csr(arrays: tuple[Array, Array, Array], shape: tuple[int, int]) -> csr_array:
+    starts, indices, data = arrays
     csr = csr_array((data.astype(np.result_type(data, np.float64), copy=False), indices, starts), shape=shape)
     if (csr.data == 0).any():
         csr.eliminate_zeros()
