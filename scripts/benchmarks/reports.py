@@ -17,6 +17,8 @@ both get every core, and their values must agree. "Extra" is the peak that Pytho
 more call. The report on ten times the rows should take at most 15 times as long, in under 4 GB. Builders and the
 page have no peer; pod compresses 64 Gaussian snapshots."""
 
+_BUDGET = 4.0  # seconds of repeats, so that a quick job is not timed only by the call that loads its kernels
+
 BUILDERS = (
     "aggregation:1000",
     "smoothed-aggregation:1000",
@@ -71,7 +73,10 @@ def aggregates(folder: str) -> dict[str, Any]:
 
 def default(folder: str) -> dict[str, Any]:
     K = load_rows(folder)
-    return {"seconds": fastest(lambda: gk.report(K, forecast=False))[0], "megabytes": peak_megabytes()}
+    return {
+        "seconds": fastest(lambda: gk.report(K, forecast=False), _BUDGET)[0],
+        "megabytes": peak_megabytes(),
+    }
 
 
 def builder(folder: str, name: str) -> dict[str, Any]:
@@ -80,7 +85,10 @@ def builder(folder: str, name: str) -> dict[str, Any]:
     sources = {"coordinates": np.indices((side, side), float).reshape(2, -1).T}
     if name.startswith("pod"):
         sources["snapshots"] = np.random.default_rng(0).standard_normal((K.shape[0], 64))
-    return {"seconds": fastest(lambda: gk.basis(K, name, **sources))[0], "megabytes": peak_megabytes()}
+    return {
+        "seconds": fastest(lambda: gk.basis(K, name, **sources), _BUDGET)[0],
+        "megabytes": peak_megabytes(),
+    }
 
 
 def page(folder: str) -> dict[str, Any]:
