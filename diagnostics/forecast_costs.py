@@ -58,5 +58,5 @@ def peak_bytes(choice: Choice, candidate: Candidate, iterations: float, columns:
     basis = 8 * min(iterations + 1, 20) + 16 if candidate.name.startswith("gmres") else 0
     if not choice.in_blocks(candidate):  # PETSc takes one column at a time, in double precision
         return int(given + 14 * work + n * (5 * item * min(columns + COUNT, WIDEST) + 1.5 * basis + 60))
-    lanes = width_for(min(columns + COUNT * (columns < 3 and not system.least_singular_value), WIDEST))
+    lanes = width_for(min(columns * (2 if columns < 3 and not system.least_singular_value else 1), WIDEST))
     return int(given + (item / 8) * (8 * (work - entries) + n * lanes * (60 + basis)))

@@ -17,7 +17,7 @@ from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import SingularError
 from galerkin.kernels.blocks import WIDEST, copy_into, new_block, width_for
 from galerkin.solvers.method import Abandoned, Goal, Method
-from galerkin.solvers.probes import COUNT, Probes
+from galerkin.solvers.probes import Probes
 
 Review = Callable[[int, float], None]
 
@@ -34,10 +34,10 @@ class Block:
     Arrays have one entry for each column of the padded block. `count` of those are the caller's.
     """
 
-    def __init__(self, probes: Probes, f: Array, *, ride: bool, spent: "Block | None" = None) -> None:
-        """A `spent` block gives up its arrays, since fresh pages cost more than filling them does."""
+    def __init__(self, probes: Probes, f: Array, *, ride: int, spent: "Block | None" = None) -> None:
+        """`ride` counts the probes. A `spent` block gives up its arrays, since fresh pages cost more than filling them does."""
         self.probes, self.system, self.count = probes, probes.system, f.shape[1]
-        used = self.count + COUNT * ride
+        used = self.count + ride
         width = width_for(used) if self.system.compiled and used <= WIDEST else used
         self.f: Array
         self.x: Array
@@ -50,12 +50,13 @@ class Block:
         copy_into(self.f[:, : self.count], f)
         self.riders = slice(self.count, used) if ride else None
         if ride:
-            copy_into(self.f[:, self.riders], probes.right_hand_sides())
+            copy_into(self.f[:, self.riders], probes.right_hand_sides(ride))
         self.own = np.arange(width) < self.count
         self.fresh = True  # x is still zero
         self.now = self.given = self.system.residual(self.f, None, self.r)
         self.iterations = np.zeros(width, int)
         self.estimate = np.full(width, np.inf)
+        self.left = np.zeros(width)  # the errors by the method's own account, which steadies a low estimate
         self.accepted, self.refined = np.zeros(width, bool), np.zeros(width, bool)
 
     def aim(self, tau: Array, maxiter: int | None, tighten: float) -> None:
@@ -64,7 +65,9 @@ class Block:
         self.tau[: self.count] = tau
         self.plain, self.scaled = self.tau * self.given.plain, self.tau * self.given.scaled
         if self.riders:
-            self.plain[self.riders], self.scaled[self.riders] = self.probes.targets()
+            self.plain[self.riders], self.scaled[self.riders] = self.probes.targets(
+                self.riders.stop - self.count
+            )
         self.limit = np.full(len(self.own), min(maxiter or _UNLIMITED, _UNLIMITED))
         self.accepted = self.given.plain == 0
         self.estimate[self.accepted] = 0
@@ -127,10 +130,11 @@ class Block:
                 self.now.plain == 0, 0, np.maximum(self.now.plain / self.plain, self.now.scaled / self.scaled)
             )
 
-    def _judge(self) -> tuple[Array, Array]:
+    def _judge(self, method: Method) -> tuple[Array, Array]:
         """Accept what passes in plain double precision. Return by what factors residuals and estimates miss."""
         probes, shortfall = self.probes, self._shortfall()
         if self.riders and probes.wanted and (shortfall[self.riders] <= 1).all():
+            method.release()  # the next block will be of another width, if there is one
             probes.adopt(self.x[:, self.riders])
             if self.system.compiled:
                 self._measure()
@@ -142,14 +146,16 @@ class Block:
         self.estimate[judged] = np.maximum(probes.error(self.now) / self.now.size, UNIT_ROUNDOFF)[judged]
         noise = UNIT_ROUNDOFF * self.system.spread  # in the residual, as a share of ‖x‖
         clear = (noise * probes.gain <= allowed) & (noise * self.now.size <= 0.1 * self.given.scaled)
-        self.accepted |= judged & clear & (shortfall <= 1) & (self.estimate <= allowed)
+        passed = judged & clear & (shortfall <= 1) & (self.estimate <= allowed)
+        self.accepted |= passed
+        self.estimate[passed] = np.fmax(self.estimate, np.minimum(self.left / self.now.size, allowed))[passed]
         return shortfall, np.where(judged & clear & (shortfall < 1e3), self.estimate / allowed, 0)
 
     def _iterate(self, method: Method, review: Review, adjoint: bool) -> None:
         """Improve the columns that miss, for as long as their residuals keep halving."""
         before = np.full(len(self.own), np.inf)
         while True:
-            shortfall, excess = self._judge()
+            shortfall, excess = self._judge(method)
             going = ((shortfall > 1) | (excess > 1)) & (shortfall < 0.5 * before)
             going &= ~self.accepted & (self.iterations < self.limit)
             if not going.any():
@@ -162,6 +168,7 @@ class Block:
                 np.where(going, self.limit - self.iterations, 0),
                 np.zeros(len(going), int),
                 review,
+                self.left,
             )
             earlier, best = None if self.fresh else self.x.copy(), self.now.scaled
             try:

@@ -24,24 +24,27 @@ class ConjugateGradients(Krylov):
         p, steps = b, list[np.ndarray]()
         try:
             while it.active.any():
-                z = M.apply(b)
+                last, p = p, kept[len(steps) * n : (len(steps) + 1) * n]
+                z = M.apply(b, p)
                 overlap = (
                     it.sums(krylov.dots, 1, b, z)[0] if M.overlap is None else it.system.rows.sum(M.overlap)
                 )
                 rho = ratio(overlap, unit[0], it.active)[0]
-                last, p = p, kept[len(steps) * n : (len(steps) + 1) * n]
                 over_rows(krylov.turn, it.bounds, M.right, z, ratio(rho, previous, it.active), last, p, it.W)
                 energy = it.system.negated_product(p, q, it.active)
                 signs = np.sign([rho, energy]) if signs is None else signs
                 if not (signs * [rho, energy] > 0)[:, it.active].all():
                     raise Abandoned("the matrix or its preconditioner is not definite")
-                previous, unit = rho, it.unit()
-                steps.append(ratio(rho, energy, it.active))
-                it.advance(steps[-1], q, unit, b)
+                previous, unit, before, going = rho, it.unit(), it.scaled, it.active
+                steps.append(step := ratio(rho, energy, it.active))
+                it.advance(step, q, unit, b)
                 if len(steps) == _KEPT:
                     it.move(kept, np.vstack(steps))
                     steps.clear()
-                it.active = it.watch.step(it.active, it.shortfall())
+                it.active = it.watch.step(going, it.shortfall())
+                if (ended := going & ~it.active).any():  # the next step would be about this long
+                    length = np.abs(step[0]) * np.sqrt(it.sums(krylov.dots, 1, p, p)[0])
+                    it.errors += length * ratio(it.scaled, before, ended)[0].clip(max=1)
         finally:
             if steps:
                 it.move(kept, np.vstack(steps))

@@ -49,10 +49,11 @@ class FlexibleGmres(Krylov):
         M, n = it.M, len(it.x)
         single = M.dtype == np.float32
         size = it.system.shape[0]
-        length = min(size, 20 if single else int(np.clip(2**25 // (size * len(it.W)), 30, 200)))
+        length = min(size + 1, 20 if single else int(np.clip(2**25 // (size * len(it.W)), 30, 200)))
         depth = 1e-5 if single else 1e-11  # how far one cycle's residual estimate can be trusted
         V, Z = it.space("V", M.dtype, length + 1), it.space("Z", M.dtype, length)
-        q, d = it.space("q", np.float64), it.space("d", np.float64)
+        q = it.space("q", np.float64)
+        d = V[n:].ravel()[: q.nbytes // V.itemsize].view(float).reshape(q.shape)  # V is spent when d is made
         unit, nothing = it.unit(), np.zeros((1, len(it.W)))
         over_rows(krylov.rescale, it.bounds, M.left, unit, it.r, V[:n], it.W)
         while it.active.any():
@@ -63,7 +64,7 @@ class FlexibleGmres(Krylov):
             for j in range(length):
                 z, v = Z[j * n : (j + 1) * n], V[(j + 1) * n : (j + 2) * n]
                 b = V[j * n : (j + 1) * n]
-                over_rows(krylov.turn, it.bounds, M.right, M.apply(b), nothing, b, z, it.W)
+                over_rows(krylov.turn, it.bounds, M.right, M.apply(b, z), nothing, b, z, it.W)
                 it.system.negated_product(z, q, going)
                 over_rows(
                     krylov.rescale,

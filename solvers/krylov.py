@@ -32,6 +32,7 @@ class Iteration:
         self.method, self.watch = method, Watch(goal, method.patience)
         start = self.system.residual(r, None, r)
         self.plain, self.scaled = start.plain, start.scaled
+        self.errors = np.zeros(len(self.W))
         self.active = self.watch.unmet(self.shortfall())
 
     def shortfall(self) -> Array:
@@ -103,7 +104,9 @@ class Krylov(Method):
         wide = goal.widened(block.shape[1])
         try:
             with blas_threads(1), np.errstate(over="ignore", invalid="ignore"):
-                self.iterate(Iteration(self, block, as_block(r), wide, adjoint))
+                self.iterate(it := Iteration(self, block, as_block(r), wide, adjoint))
+            if goal.errors is not None:
+                np.copyto(goal.errors, it.errors[:count], where=goal.limit > 0)
         except BaseException:
             self.release()  # it may hold NaN
             raise

@@ -27,9 +27,8 @@ class Goal:
     scaled: Array
     limit: Array
     spent: Array  # a method adds its iterations to this, even when it gives up
-    review: Callable[
-        [int, float], None
-    ]  # is told the iterations done and still needed, and may raise `Abandoned`
+    review: Callable[[int, float], None]  # is told the iterations done and to come; may raise `Abandoned`
+    errors: Array | None = None  # a method may write here how large it thinks each error is when it ends
 
     def of(self, columns: slice) -> "Goal":
         """Return the goal of some of the columns."""

@@ -75,14 +75,8 @@ def _pins_for(system: ExplicitSystem, right: Array, left: Array) -> sp.csr_array
 
 def null_combinations(system: System, candidates: Array) -> Array:
     """Return an orthonormal basis of the combinations of the candidates that K annihilates, to rounding."""
-    layout, basis = system.rows, candidates
-    if layout.distributed:
-        for _ in range(2):
-            values, vectors = np.linalg.eigh(layout.inner(basis, basis))
-            kept = values > 1e-14 * values[-1]
-            basis = basis @ (vectors[:, kept] / np.sqrt(values[kept]))
-    else:
-        basis = np.linalg.qr(basis)[0]
+    layout = system.rows
+    basis = layout.orthonormal(candidates) if layout.distributed else np.linalg.qr(candidates)[0]
     images = system.row_scale[:, None] * system.multiply(basis)
     if basis.shape[1] > 1:
         triangle = layout.inner(images, images) if layout.distributed else np.linalg.qr(images, mode="r")

@@ -26,8 +26,11 @@ class Preconditioner(ABC):
     work = 0.0  # matrix entries that one application passes over
 
     @abstractmethod
-    def apply(self, b: Array) -> Array:
-        """Apply it to a block of type `dtype`. The result is valid until the next call, and is not to be changed."""
+    def apply(self, b: Array, spare: Array | None = None) -> Array:
+        """Apply it to a block of type `dtype`. A `spare` block like it may be overwritten.
+
+        The result is valid until the next call, and is not to be changed.
+        """
 
     @abstractmethod
     def adjoint(self) -> "Preconditioner":
@@ -64,7 +67,7 @@ class Jacobi(Preconditioner):
         self.layout, self.right = layout, 1 / np.sqrt(np.abs(diagonal))
         self.left, self.dtype = np.copysign(self.right, diagonal), dtype or precision_for(diagonal, layout)
 
-    def apply(self, b: Array) -> Array:
+    def apply(self, b: Array, spare: Array | None = None) -> Array:
         return b
 
     def adjoint(self) -> "Jacobi":
@@ -81,7 +84,7 @@ class Function(Preconditioner):
         self.left = self.right = np.sqrt(system.row_scale)
         self.work = 30.0 * system.shape[0]
 
-    def apply(self, b: Array) -> Array:
+    def apply(self, b: Array, spare: Array | None = None) -> Array:
         used = self.layout.peaks(b) > 1e-16  # idle columns hold a tiny constant
         z, scale = np.zeros_like(b), self.left[:, None]
         if used.any():

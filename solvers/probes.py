@@ -3,8 +3,11 @@
 A residual of 1e-9 can hide a 30% error in a slow mode. A random w has a part of order 1 in every
 mode, so solving Ky = w to within 0.1 leaves none of them unseen. If K is symmetric, y'r is then a
 random projection of the error K⁻¹r. Otherwise we solve DKy = w, and ‖y‖‖Dr‖ errs on the high side.
+
+One probe is as safe, if it is solved ten times further and its estimate given eight times the margin.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -76,19 +79,19 @@ class Probes:
         """Return the vectors less any part outside the matrix's range."""
         return vectors if self.cokernel is None else without(self.cokernel, vectors, self.system.rows)
 
-    def right_hand_sides(self) -> Array:
+    def right_hand_sides(self, count: int) -> Array:
         """Uniform draws: a projection of them is no likelier to be small than a Gaussian's, and they are cheaper."""
         layout = self.system.rows
-        w = DRAWS[layout.start : layout.stop]
+        w = DRAWS[layout.start : layout.stop, :count]
         if layout.size > len(DRAWS):
             w = np.random.default_rng([2010, layout.start]).uniform(
-                -(3**0.5), 3**0.5, (layout.local_size, COUNT)
+                -(3**0.5), 3**0.5, (layout.local_size, count)
             )
         return self.in_range(w if self.sharp else w / self.system.row_scale[:, None])
 
-    def targets(self) -> tuple[float, float]:
+    def targets(self, count: int) -> tuple[float, float]:
         """Return the ‖r‖ and ‖Dr‖ that the probes must reach."""
-        target = 0.1 if self.system.shape[0] > 100 else 0.01
+        target = 0.1 if self.system.shape[0] > 100 and count > 1 else 0.01
         return (target, np.inf) if self.sharp else (np.inf, target)
 
     def adopt(self, solutions: Array) -> None:
@@ -96,7 +99,8 @@ class Probes:
         self.solutions, self.guess = np.empty(solutions.shape, solutions.dtype), None
         copy_into(self.solutions, solutions)
         scaled = (y / self.system.row_scale if self.sharp else y for y in self.solutions.T)
-        self.gain = float(np.hypot(*map(self.system.rows.norms, scaled))) / COUNT**0.5
+        self.gain = math.hypot(*map(self.system.rows.norms, scaled)) / solutions.shape[1] ** 0.5
+        self.margin = 64 ** (1 / solutions.shape[1])
 
     def error(self, residual: Residual) -> Array:
         """Estimate ‖K⁻¹r‖ for each column, from a residual that was measured with `projections`."""

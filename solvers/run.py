@@ -10,7 +10,7 @@ import numpy as np
 from galerkin.backends import Array
 from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.errors import InputError
-from galerkin.kernels.blocks import WIDEST, put_columns, take_columns, width_for
+from galerkin.kernels.blocks import WIDEST, WIDTHS, put_columns, take_columns, width_for
 from galerkin.progress import announce
 from galerkin.solvers import failures
 from galerkin.solvers.acceptance import Block
@@ -108,13 +108,22 @@ class Run:
             self._solve_block(part, guess(part) if guess else None, tighten, remaining)
             self.done += len(chosen)
 
+    def _riders(self, count: int) -> int:
+        """Return how many probes should share a block with this many columns."""
+        method, system = self.engine.method, self.engine.system
+        if not (method and self.engine.probes(self.adjoint).wanted):
+            return 0
+        # Two give the steadier estimates, which a solver that lasts is worth a wider block for.
+        frugal = system.compiled and system.symmetric and not self.engine.settings.reusable
+        return 1 if frugal and count + 1 in WIDTHS and not (method.direct or method.by_column) else COUNT
+
     def _probe_alone(self, count: int, remaining: int) -> None:
         """Solve the probes first if they would not fit in the block that the columns need anyway."""
         probes, method = self.engine.probes(self.adjoint), self.engine.method
         if probes.wanted and method:
             probes.try_bound(method)
-        if probes.wanted and method and not method.direct and count + COUNT > width_for(max(count, 2)):
-            block = Block(probes, np.empty((len(self.X), 0), probes.system.dtype), ride=True)
+        if method and not method.direct and count + self._riders(count) > width_for(max(count, 3)):
+            block = Block(probes, np.empty((len(self.X), 0), probes.system.dtype), ride=COUNT)
             block.aim(np.empty(0), self.tolerances.maxiter, 1.0)
             block.start_from(None)
             with suppress(Exhausted):
@@ -156,7 +165,7 @@ class Run:
             probes.system.rows,
             self.tolerances,
         )
-        count, ride = f.shape[1], probes.wanted and self.engine.method is not None
+        count, ride = f.shape[1], self._riders(f.shape[1])
         block, exponents = Block(probes, f, ride=ride, spent=self._spent), np.zeros(count, np.intc)
         sizes = block.given.plain[:count]
         if (

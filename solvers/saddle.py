@@ -47,7 +47,7 @@ class BlockTriangular(Preconditioner):
         self.work = self.first.work + self.second.work + upper.nnz + 4 * K.shape[0]
         self._adjoint: BlockTriangular | None = None
 
-    def apply(self, b: Array) -> Array:
+    def apply(self, b: Array, spare: Array | None = None) -> Array:
         z, count = new_block(len(b), b.shape[1], self.dtype), len(self.free)
         z[count:] = self.second.apply(take_rows(b, self.bound))
         rest, bounds = take_rows(b, self.free), split_rows(self.coupling.indptr, b.shape[1])

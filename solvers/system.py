@@ -120,10 +120,11 @@ class System(Matrix):
         return Residual(norms(r), norms(self.row_scale[:, None] * r), size, probed)
 
     def probe(self, r: Array, probes: Array | None) -> Array:
-        """Return the root mean square of y'r over two probes y."""
-        return (
-            np.zeros(r.shape[1]) if probes is None else np.hypot(*np.abs(self.rows.inner(probes, r))) / 2**0.5
-        )
+        """Return the root mean square of y'r over one or two probes y."""
+        if probes is None:
+            return np.zeros(r.shape[1])
+        products = np.abs(self.rows.inner(probes, r))
+        return np.hypot(products[0], products[-1]) / 2**0.5
 
     def exact_residual(self, f: Array, x: Array) -> Array | None:
         """Return f − Kx free of the rounding in the product, or None if that cannot be had."""

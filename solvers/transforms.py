@@ -41,6 +41,7 @@ class Transformed(Method):
     def __init__(self, transform: Transform, inner: Method) -> None:
         self.transform, self.inner = transform, inner
         self.name, self.direct, self.width, self.work = inner.name, inner.direct, inner.width, inner.work
+        self.by_column = inner.by_column
 
     def improve(self, x: Array, r: Array, goal: Goal, adjoint: bool) -> None:
         failures: list[Abandoned] = []

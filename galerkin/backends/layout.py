@@ -85,6 +85,14 @@ class Layout:
             unit = X / np.where(peaks > 0, peaks, 1.0)
             return peaks * np.sqrt(self.dots(unit, unit).real)
 
+    def orthonormal(self, X: Array) -> Array:
+        """Return an orthonormal basis for a few columns, less those dependent to within about 1e-7."""
+        for _ in range(2):
+            values, vectors = np.linalg.eigh(self.inner(X, X))
+            kept = values > 1e-14 * values[-1]
+            X = X @ (vectors[:, kept] / np.sqrt(values[kept]))
+        return X
+
     def gaussian(self, seed: int, columns: int) -> Array:
         """Return local rows of a standard Gaussian matrix that depends only on `seed` and the split."""
         return np.random.default_rng([seed, self.start]).standard_normal((self.local_size, columns))

@@ -27,6 +27,7 @@ from galerkin.cli.ranks import collective, current_ranks
 from galerkin.errors import InputError
 from galerkin.resources import available_memory, using_threads
 
+_RTOL = 1e-8
 _STREAMED_SHARE = 1 / 8  # of the free memory
 
 
@@ -65,7 +66,7 @@ def solve(
     matrix: Matrix,
     output: Annotated[Path, destination("OUT", "The file to write x to.")],
     rhs: Annotated[Path | None, argument("[RHS]", RHS_HELP)] = None,
-    rtol: Annotated[float, option("X", "The residual to reach, relative to f.")] = 1e-8,
+    rtol: Annotated[float, option("X", "The residual to reach, relative to f.")] = _RTOL,
     atol: Annotated[float, option("X", "A residual that is small enough for any f.")] = 0.0,
     maxiter: Annotated[int | None, option("N", "The most iterations for any column.")] = None,
     method: Annotated[
@@ -96,6 +97,9 @@ def solve(
     ranks = current_ranks()
     check_split(split)
     check_count("threads", threads)
+    tuning = {"rtol": rtol != _RTOL, "atol": atol, "maxiter": maxiter, "method": method != "auto"}
+    if project_on and (stray := [name for name, given in tuning.items() if given]):
+        raise InputError(f"--{stray[0]} is for full solves: a projected system is always factorised.")
     if certify and project_on:
         raise InputError(
             "--certify is for full solves. For a projected one, run `galerkin certify --basis` on it."

@@ -10,7 +10,7 @@ from galerkin.kernels.threads import over_rows, split_evenly
 
 Array = NDArray[Any]
 
-WIDTHS = (1, 4, 16)  # each is compiled separately
+WIDTHS = (1, 2, 4, 16)  # each is compiled separately
 WIDEST = WIDTHS[-1]
 
 

@@ -92,7 +92,7 @@ def measure(
     probes: Array,
     W: Width,
 ) -> None:
-    """r = f − Kx, where `fresh` says that x is 0; the squares of ‖r‖, ‖Dr‖ and ‖x‖; and y'r for two probes y."""
+    """r = f − Kx, where `fresh` says that x is 0; the squares of ‖r‖, ‖Dr‖ and ‖x‖; y'r for one or two probes y."""
     plain = scaled = size = first = second = zeros(sums, W)
     for i in range(start, stop):
         row, residual = np.uint64(i), load(f, i, W)
@@ -102,7 +102,7 @@ def measure(
         store(r, i, residual)
         if len(probes):
             first += probes[row, 0] * residual
-            second += probes[row, 1] * residual
+            second += probes[row, -1] * residual
         plain += residual * residual
         residual = row_scale[row] * residual
         scaled += residual * residual

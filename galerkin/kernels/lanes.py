@@ -68,7 +68,8 @@ def _writer(block: Any, row: Any, value: Any, past_cache: bool) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments, lanes)
         rounded = _convert(context, builder, arguments[2], value, lanes)
-        written = builder.store(rounded, address, 64 if past_cache else block.dtype.bitwidth // 8)
+        size = block.dtype.bitwidth // 8
+        written = builder.store(rounded, address, min(size * value.width, 64) if past_cache else size)
         if past_cache:
             written.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
 
@@ -83,8 +84,8 @@ def store(typing: Any, block: Any, row: Any, value: Any) -> Any:
 
 @intrinsic
 def stream(typing: Any, block: Any, row: Any, value: Any) -> Any:
-    """stream(block, i, v): `store`, without first reading a row of whole cache lines. The block must be aligned."""
-    return _writer(block, row, value, value.width * block.dtype.bitwidth % 512 == 0)
+    """stream(block, i, v): `store`, past the cache, for rows written in order. The block must be aligned."""
+    return _writer(block, row, value, value.width > 1)
 
 
 @intrinsic

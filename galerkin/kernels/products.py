@@ -1,6 +1,7 @@
 """Threaded products of sparse matrices. Columns within a row of a result are in no particular order."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import csr_array
 
 from galerkin.errors import ResourceError
 from galerkin.kernels.compiler import Array, Rows, inline, kernel, rows_of
+from galerkin.kernels.lanes import prefetch
 from galerkin.kernels.threads import Bounds, over_rows, split_rows
 
 _LIMIT = 2**31 - 1
@@ -38,6 +40,16 @@ def _row_of_product(total: Rows, A: Rows, i: int, B: Rows) -> Any:
     for k in range(A[0][i], A[0][i + 1]):
         count = _add_row(total, count, A[2][k], B, A[1][k])
     return count
+
+
+@inline
+def _fetch_rows(B: Rows, rows: Array, first: Any, last: Any) -> None:
+    """Start bringing some rows into the cache: they lie in more places than the processor can follow."""
+    for k in range(first, last):
+        start = B[0][rows[k]]
+        prefetch(B[1], start, (0,))
+        prefetch(B[2], start, (0,))
+        prefetch(B[2], B[0][rows[k] + np.uint32(1)], (0,))
 
 
 @inline
@@ -79,8 +91,10 @@ def _triple_product(
     """Each row of RA is used at once and never stored, since fresh memory costs more than the arithmetic."""
     half, total, end = _accumulator(len(P[0]), values), _accumulator(width, values), np.uint64(0)
     for i in range(start, stop):
-        count = np.uint64(0)
-        for place in range(_row_of_product(half, R, i, A)):
+        _fetch_rows(A, R[1], R[0][i + 1], R[0][min(i + 2, stop)])
+        count, reached = np.uint64(0), _row_of_product(half, R, i, A)
+        _fetch_rows(P, half[2], np.uint64(0), reached)
+        for place in range(reached):
             row, factor = _take(half, place)
             count = _add_row(total, count, factor, P, row)
         if end + count > len(columns):
@@ -110,15 +124,22 @@ def build_rows(
     starts = np.zeros(rows + 1, np.int32)
     lengths = starts[1:]
 
+    def space(entries: int) -> tuple[Array, Array]:
+        return np.empty(min(entries + 1024, _LIMIT), np.uint32), np.empty(min(entries + 1024, _LIMIT), dtype)
+
+    # The first rows' space is for all of them, so that those need not move. What another thread allocated,
+    # this one could not use again once it is freed.
+    first_spaces = {a: space(room * (b - a) // rows if a else room) for a, b in pairwise(bounds) if a < b}
+
     def part(start: int, stop: int) -> list[tuple[int, int, Array, Array]]:
-        # The first rows' space is for all of them, so that those need not move.
-        pieces, held, space = [], 0, (room * (stop - start) // max(rows, 1) if start else room) + 1024
+        pieces: list[tuple[int, int, Array, Array]] = []
+        held = 0
         while start < stop and held <= limit:
-            columns, values = np.empty(min(space, _LIMIT), np.uint32), np.empty(min(space, _LIMIT), dtype)
+            columns, values = space(2 * len(pieces[-1][2])) if pieces else first_spaces.pop(start)
             reached = task(start, stop, lengths, columns, values, *arguments)
             count = int(lengths[start:reached].sum(dtype=np.int64))
             pieces.append((start, count, columns, values))
-            start, held, space = reached, held + count, 2 * space
+            start, held = reached, held + count
         return pieces
 
     pieces = [piece for pieces in over_rows(part, bounds) for piece in pieces]

@@ -44,7 +44,7 @@ def _less_row_backwards(total: Any, A: Rows, i: int, x: Array, W: Width, ahead: 
 @inline
 def overwrite(block: Array, i: int, value: Any) -> None:
     """Write a row of a block from `new_block`, past the cache if the block could not stay there anyway."""
-    if len(block) > 200_000:
+    if block.size > 3_200_000:
         stream(block, i, value)
     else:
         store(block, i, value)
@@ -60,7 +60,7 @@ def subtract_product(start: int, stop: int, A: Rows, x: Array, b: Array, out: Ar
 @kernel
 def negate_product(start: int, stop: int, A: Rows, x: Array, scattered: bool, out: Array, W: Width) -> None:
     """out = −Ax. `scattered` says that neighbouring rows read x in quite different places."""
-    if len(W) > 4 or (scattered and len(W) > 1):
+    if len(W) > 4 or (scattered and len(W) > 2):
         for i in range(start, stop):
             overwrite(out, i, less_row(zeros(x, W), A, i, x, W, AHEAD))
     else:

@@ -1,6 +1,5 @@
 """`galerkin batch` beside the loop that a SciPy user would write."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -61,14 +60,11 @@ def _worst_residual(folder: Path, out: Path, jobs: int, matrices: int) -> float:
 
 
 def _time(name: str, arguments: list[str], folder: Path, scratch: str, jobs: int, matrices: int) -> Run:
-    times, cache = (
-        [],
-        {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(scratch, "bytecode")},
-    )
+    times, environment = [], Bench(Path(scratch)).environment
     for listing in ("first.csv", "jobs.csv", "jobs.csv"):
         out, start = Path(tempfile.mkdtemp(dir=scratch)), time.perf_counter()
         command = [sys.executable, *arguments, out, listing]
-        if subprocess.run(command, cwd=folder, env=os.environ | cache, capture_output=True).returncode:
+        if subprocess.run(command, cwd=folder, env=environment, capture_output=True).returncode:
             return Run(name, None, note="failed")
         times.append(time.perf_counter() - start)
     residual = _worst_residual(folder, out, jobs, matrices)

@@ -57,6 +57,14 @@ class Bench:
     only: tuple[str, ...] = ()  # names of families; empty means all
     thorough: bool = False  # give every peer every column, however long it takes
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """For commands whose start-up is timed: Python caches its bytecode, as it does in any install."""
+        return os.environ | {
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(self.folder / "bytecode"),
+        }
+
     def matrix(self, family: str, rows: float) -> Path:
         """Build a family's matrix once, and return the folder that `load_rows` reads."""
         from benchmarks.families import FAMILIES
@@ -94,6 +102,7 @@ class Bench:
         ranks: int = 0,
         threads: int | None = None,
         limit: float = 600,
+        variables: dict[str, str] | None = None,
     ) -> Run:
         """Call a suite's function in a new process, or in `ranks` of them with one thread each.
 
@@ -102,6 +111,7 @@ class Bench:
         launcher = ["mpiexec", "-n", str(ranks)] if ranks else []
         call = json.dumps([function.__module__, function.__name__, arguments], default=str)
         environment = os.environ | {
+            **(variables or {}),
             "OMP_NUM_THREADS": str(threads or (1 if ranks else self.cores)),
             "PYTHONPATH": str(Path(__file__).parents[1]),
         }

@@ -16,13 +16,8 @@ from benchmarks import families, peers, solves
 from benchmarks.harness import Bench, Row, Run, fastest, load_rows
 
 TITLE = "Overheads"
-METHOD = """Small systems are poisson with one column, at the best of many calls. Commands run in a new process, and
-stand beside the time allowed them. Growth compares the time and memory of each row at two sizes."""
-
-
-def _command(*arguments: Any, **variables: str) -> None:
-    command = [sys.executable, "-m", "galerkin", *map(str, arguments)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | variables)
+METHOD = """Small systems are poisson with one column, at the best of many calls. Commands run in a new process, with
+Python's bytecode already cached, and stand beside the time allowed them. Growth compares the time and memory of each row at two sizes."""
 
 
 def small(rows: int, ours: bool) -> dict[str, Any]:
@@ -36,21 +31,26 @@ def reading(path: str, ours: bool) -> dict[str, Any]:
 
 
 def _commands(bench: Bench) -> Iterator[Row]:
+    def command(*arguments: Any, **variables: str) -> None:
+        words = [sys.executable, "-m", "galerkin", *map(str, arguments)]
+        subprocess.run(words, check=True, stdout=subprocess.DEVNULL, env=bench.environment | variables)
+
     def allowed(work: str, seconds: float, limit: float) -> Row:
         return Row(work, Run("Galerkin", seconds), [Run("allowed", limit)], 1)
 
-    yield allowed("`galerkin --help`", fastest(lambda: _command("--help"), 1)[0], 0.2)
+    yield allowed("`galerkin --help`", fastest(lambda: command("--help"))[0], 0.2)
     K, f, x = (bench.folder / name for name in ("K.mtx", "f.npy", "x.npy"))
     gk.write_matrix(K, families.poisson(1024))
     np.save(f, np.ones(1024))
-    yield allowed("`galerkin solve`, n = 1,024", fastest(lambda: _command("solve", K, f, "-o", x))[0], 1)
+    yield allowed("`galerkin solve`, n = 1,024", fastest(lambda: command("solve", K, f, "-o", x), 5)[0], 1)
     large, K = load_rows(bench.matrix("lognormal", 2e5)), K.with_suffix(".npz")
     gk.write_matrix(K, large)
     np.save(f, peers.right_hand_sides(large.shape[0], 16))
+    command("solve", K, f, "-o", x)  # for the bytecode
     times = []
     for _ in ("compiling", "compiled"):
         start = time.perf_counter()
-        _command("solve", K, f, "-o", x, NUMBA_CACHE_DIR=str(bench.folder / f"kernels-{os.getpid()}"))
+        command("solve", K, f, "-o", x, NUMBA_CACHE_DIR=str(bench.folder / f"kernels-{os.getpid()}"))
         times.append(time.perf_counter() - start)
     yield allowed("Compiling for the first large solve", times[0] - times[1], 20)
 

@@ -114,17 +114,21 @@ SERIAL: dict[str, Callable[[sp.csr_array], Callable[[Array], Array]]] = {
 }
 
 
-def serial_peer(name: str, folder: str, columns: int, timed: int) -> dict[str, Any]:
-    """Set a peer up and solve `timed` columns, whose time is scaled to `columns`."""
+def serial_peer(name: str, folder: str, columns: int, timed: int, calls: int) -> dict[str, Any]:
+    """Set a peer up and solve `timed` columns, whose time is scaled to `columns`. The best of `calls` counts."""
     SERIAL[name](sp.csr_array(sp.eye_array(4)))  # its imports are not timed
     K = load_rows(folder)
     F = right_hand_sides(K.shape[0], timed)
-    start = time.perf_counter()
-    solve = SERIAL[name](K)
-    ready = time.perf_counter()
-    X = solve(F)
-    seconds = ready - start + (time.perf_counter() - ready) * columns / timed
-    return checked(seconds, peak_megabytes(), worst_residual(K, F, X))
+    times, peaks = [], []
+    for _ in range(calls):
+        solve = X = None
+        start = time.perf_counter()
+        solve = SERIAL[name](K)
+        ready = time.perf_counter()
+        X = solve(F)
+        times.append(ready - start + (time.perf_counter() - ready) * columns / timed)
+        peaks.append(peak_megabytes())
+    return checked(min(times), peaks[0], worst_residual(K, F, X))
 
 
 def petsc_matrix(folder: str) -> Any:
@@ -148,7 +152,7 @@ def tuned_ksp(options: str, K: Any) -> Any:
     return ksp
 
 
-def petsc_peer(name: str, folder: str, columns: int, timed: int) -> dict[str, Any] | None:
+def petsc_peer(name: str, folder: str, columns: int, timed: int, calls: int) -> dict[str, Any] | None:
     """As `serial_peer`, on every rank of an MPI job."""
     from mpi4py.MPI import COMM_WORLD as world
     from petsc4py import PETSc
@@ -159,19 +163,22 @@ def petsc_peer(name: str, folder: str, columns: int, timed: int) -> dict[str, An
     F.getDenseArray()[:] = right_hand_sides(sizes[0], timed, world.rank)
     F.assemble()
     X.assemble()
-    ksp = tuned_ksp(PETSC[name], K)
-    world.barrier()
-    start = time.perf_counter()
-    ksp.setUp()
-    world.barrier()
-    ready = time.perf_counter()
-    ksp.matSolve(F, X)
-    world.barrier()
-    seconds = ready - start + (time.perf_counter() - ready) * columns / timed
-    megabytes = world.allreduce(peak_megabytes())
+    times, peaks = [], []
+    for _ in range(calls):
+        ksp = tuned_ksp(PETSC[name], K)
+        world.barrier()
+        start = time.perf_counter()
+        ksp.setUp()
+        world.barrier()
+        ready = time.perf_counter()
+        ksp.matSolve(F, X)
+        world.barrier()
+        times.append(ready - start + (time.perf_counter() - ready) * columns / timed)
+        peaks.append(world.allreduce(peak_megabytes()))
+        ksp.destroy()
     f, product = F.getDenseArray(), K.matMult(X)
     squares = world.allreduce(
         np.array([((f - product.getDenseArray()) ** 2).sum(axis=0), (f**2).sum(axis=0)])
     )
-    record = checked(seconds, megabytes, float(np.sqrt(squares[0] / squares[1]).max()))
+    record = checked(min(times), peaks[0], float(np.sqrt(squares[0] / squares[1]).max()))
     return record if world.rank == 0 else None

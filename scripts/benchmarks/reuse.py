@@ -50,7 +50,10 @@ def our_batch(folder: str, related: bool, recycle: bool) -> dict[str, Any]:
 def our_sequence(rows: int) -> dict[str, Any]:
     K = drifting(rows, 0)
     f = peers.right_hand_sides(K.shape[0], 1)
-    gk.solve(K, f)
+    solver = gk.Solver(K)
+    for rtol in (1e-2, 1e-4):  # loads the kernels
+        solver.solve(f, rtol=rtol)
+        solver.update(K)
     solver, seconds, worst = None, 0.0, 0.0
     for step in range(STEPS):
         K, start = drifting(rows, step), time.perf_counter()

@@ -11,7 +11,8 @@ TITLE = "Solves"
 METHOD = """Gaussian right-hand sides at rtol 1e-8, set-up included, kernels already compiled. Galerkin gets no
 options. PETSc's peers run on one MPI rank per core, the others with threaded BLAS, and every answer's
 residual is recomputed. A peer that solves columns one after another is timed on two of them and
-scaled (`--thorough` runs them all). A peer is stopped once it is four times slower than the best so far."""
+scaled (`--thorough` runs them all). A peer is stopped once it is four times slower than the best so far.
+Galerkin and the best peer both have the best of repeated calls in one process; the others have one call."""
 
 _AMG = ["hypre, aggressive", "hypre", "GAMG", "GAMG, threshold"]
 _PYAMG = ["PyAMG classical", "PyAMG aggregation"]
@@ -45,27 +46,29 @@ def ours(folder: str, columns: int) -> dict[str, Any]:
 
 
 def run_peers(bench: Bench, names: list[str], folder: Any, columns: int, cores: int) -> list[Run]:
-    """Run each peer, stopping any that is plainly not the best."""
+    """Run each peer, stopping any that is plainly not the best. Then let the best run warm, as Galerkin does."""
+
+    def measure(name: str, calls: int, limit: float) -> Run:
+        timed = columns if name in peers.BLOCKED or bench.thorough else min(columns, 2)
+        function, ranks = (peers.petsc_peer, cores) if name in peers.PETSC else (peers.serial_peer, 0)
+        arguments = name, folder, columns, timed, calls
+        return bench.measure(
+            name, function, *arguments, ranks=ranks, threads=1 if ranks else cores, limit=limit
+        )
+
+    def seconds(run: Run) -> float:
+        return run.seconds or 1e4
+
     runs: list[Run] = []
     for name in names:
-        timed = columns if name in peers.BLOCKED or bench.thorough else min(columns, 2)
-        best = min((run.seconds for run in runs if run.seconds), default=150)
-        function, ranks = (peers.petsc_peer, cores) if name in peers.PETSC else (peers.serial_peer, 0)
-        limit = 600 if bench.thorough else 3 + 4 * best
-        runs.append(
-            bench.measure(
-                name,
-                function,
-                name,
-                folder,
-                columns,
-                timed,
-                ranks=ranks,
-                threads=1 if ranks else cores,
-                limit=limit,
-            )
-        )
+        runs.append(measure(name, 1, 600 if bench.thorough else 3 + 4 * min([150, *map(seconds, runs)])))
+    best = min(runs, key=seconds)
+    runs[runs.index(best)] = min(best, measure(best.name, 2, 600), key=seconds)
     return runs
+
+
+def title(bench: Bench, family: str, columns: int) -> str:
+    return f"{family}, n = {FAMILIES[family][0] * bench.scale:,.0f}, {columns} column{'s' * (columns > 1)}"
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -74,7 +77,7 @@ def run(bench: Bench) -> Iterator[Row]:
             continue
         folder, rivals = bench.matrix(family, rows), names
         for columns, target in zip((1, 64), targets, strict=True):
-            work = f"{family}, n = {rows * bench.scale:,.0f}, {columns} column{'s' * (columns > 1)}"
+            work = title(bench, family, columns)
             runs = run_peers(bench, rivals, folder, columns, bench.cores)
             yield Row(
                 work, bench.measure("Galerkin", ours, folder, columns, threads=bench.cores), runs, target

@@ -1,6 +1,6 @@
 """One multigrid cycle, on blocks of right-hand sides and normally in single precision."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any
 
@@ -53,7 +53,7 @@ class Cycle(Preconditioner):
 
     def __init__(
         self,
-        levels: Sequence[Level],
+        levels: Iterable[Level],
         *,
         symmetric: bool,
         reusable: bool,
@@ -64,19 +64,27 @@ class Cycle(Preconditioner):
 
         A single level is only swept, unless it may be factorised `alone`.
         """
-        self.symmetric, self.row_scale, self.layout = symmetric, row_scale, levels[0].seam.layout
-        self.levels = levels if reusable else ()
-        self.dtype = precision_for(levels[0].diagonal, self.layout)
-        self._built_for = levels[0].diagonal
-        self.smoothers = [Smoother(level, self.dtype) for level in levels]
-        self.transfers = [self._transfers(levels[depth], depth) for depth in range(len(levels) - 1)]
+        self.symmetric, self.row_scale, levels = symmetric, row_scale, iter(levels)
+        last = next(levels)
+        self.layout, self.dtype = last.seam.layout, precision_for(last.diagonal, last.seam.layout)
+        self.levels, self._built_for = [last] * reusable, last.diagonal if reusable else None
+        self.smoothers, self.transfers, entries = [Smoother(last, self.dtype)], [], 1.5 * last.A.nnz
+        for depth, level in enumerate(levels):
+            self.smoothers.append(Smoother(level, self.dtype))
+            self.transfers.append(self._transfers(last, depth))
+            entries += 1.5 * level.A.nnz + 2 * (0 if last.P is None else last.P.nnz)
+            if reusable:
+                self.levels.append(level)
+            else:
+                last.P = last.R = None
+            last = level
         self.coarsest = None
         # If coarsening stopped early, the last level's diagonal dominates and sweeps are enough.
-        if (alone or self.transfers) and levels[-1].seam.layout.size <= 10 * coarsest_rows(self.layout):
-            solver = _replicated if self.layout.distributed else _factorised
-            self.coarsest = solver(levels[-1], self.smoothers[-1])
+        if (alone or self.transfers) and last.seam.layout.size <= 10 * coarsest_rows(self.layout):
+            self.coarsest = (_replicated if self.layout.distributed else _factorised)(
+                last, self.smoothers[-1]
+            )
         self._take_scales()
-        entries = sum(1.5 * level.A.nnz + (0 if level.P is None else 2 * level.P.nnz) for level in levels)
         self.work = float(self.layout.sum(entries))
         self._space: list[list[Array]] = []
         self._adjoint: Cycle | None = None
@@ -94,7 +102,7 @@ class Cycle(Preconditioner):
             Transfer(level.P, -1 / fine.right, coarse.right, self.dtype),
         )
 
-    def apply(self, b: Array) -> Array:
+    def apply(self, b: Array, spare: Array | None = None) -> Array:
         width = b.shape[1]
         if not self._space or self._space[0][0].shape[1] != width:
             self._space = [
@@ -104,10 +112,11 @@ class Cycle(Preconditioner):
                 ]
                 for each in self.smoothers
             ]
-        return self._descend(0, b)[: len(b)]
+        return self._descend(0, b, spare)[: len(b)]
 
-    def _descend(self, depth: int, b: Array) -> Array:
+    def _descend(self, depth: int, b: Array, spare: Array | None = None) -> Array:
         smoother, (_, z, residual) = self.smoothers[depth], self._space[depth]
+        residual = residual if spare is None else spare  # pages that are never written cost nothing
         last = depth == len(self.transfers)
         if last and self.coarsest:
             z[: smoother.size] = self.coarsest(b[: smoother.size])

@@ -1,6 +1,6 @@
 """Build ever coarser levels, each the projection RAP of the one before."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,21 +67,24 @@ def coarsest_rows(layout: Layout) -> int:
     return max(_COARSEST, 100 * layout.processes, layout.size // (64 * layout.processes))
 
 
-def build_levels(finest: Level, coarsen: Coarsener) -> list[Level]:
-    """Return the levels, finest first."""
-    layout, levels = finest.seam.layout, [finest]
-    entries, room = layout.sum(finest.A.nnz), (_GROWTH - 1) * int(layout.max(finest.A.nnz)) + 10_000
-    while (rows := (fine := levels[-1]).seam.layout.size) > coarsest_rows(layout):
-        coarsen(fine, layout.sum(fine.A.nnz) / entries)
-        below = fine.below or Seam(Layout(0 if fine.P is None else fine.P.shape[1]))
-        if fine.P is None or not 0 < below.layout.size < 0.9 * rows:
-            fine.P = fine.R = None
-            break
-        fine.R = fine.P.T.tocsr() if fine.R is None else fine.R
+def build_levels(level: Level, coarsen: Coarsener) -> Iterator[Level]:
+    """Yield the levels, finest first. Each gets its P and R only when the next is asked for.
+
+    A caller that lets go of them as they come has their memory used again, and fresh memory is slow.
+    """
+    layout = level.seam.layout
+    entries, room = layout.sum(level.A.nnz), (_GROWTH - 1) * int(layout.max(level.A.nnz)) + 10_000
+    yield level
+    while (rows := level.seam.layout.size) > coarsest_rows(layout):
+        coarsen(level, layout.sum(level.A.nnz) / entries)
+        below = level.below or Seam(Layout(0 if level.P is None else level.P.shape[1]))
+        if level.P is None or not 0 < below.layout.size < 0.9 * rows:
+            level.P = level.R = None
+            return
+        level.R = level.P.T.tocsr() if level.R is None else level.R
         try:
-            coarse, seam = fine.seam.projected(fine.R, fine.A, fine.P, below, room)
+            level = level_of(*level.seam.projected(level.R, level.A, level.P, below, room))
         except ResourceError as error:
             raise Abandoned("its coarse levels fill in") from error
-        room -= coarse.nnz
-        levels.append(level_of(coarse, seam))
-    return levels
+        room -= level.A.nnz
+        yield level

@@ -70,6 +70,7 @@ def our_multigrid():
     check(
         P(60) + 100 * sp.diags_array(1.0 * (np.arange(3600) < 1900)), method="cg+classical"
     )  # a rank runs dry
+    check(sp.csr_array(sp.tril(P(60)) + 0.3 * sp.eye_array(3600, k=-700)), method="gmres+classical")
     K, spread = P(250), Spread(250**2)
     X = gaussian(250**2, 5)
     solution = gk.solve(spread.mat(K), spread.mat(K @ X), certify=True)

@@ -90,10 +90,8 @@ def _operator(matrix: Any, block_size: int, modes: Array | None) -> Any:
         arrays: Any = csr_arrays(matrix.csr)
         mat = PETSc.Mat().createAIJ(matrix.shape, block_size, csr=arrays, comm=PETSc.COMM_SELF)
     if modes is not None:
-        values, turn = np.linalg.eigh(matrix.rows.inner(modes, modes))
-        kept = values > 1e-12 * values[-1]
         with ExitStack() as stack:
-            basis = modes @ (turn[:, kept] / np.sqrt(values[kept]))
+            basis = matrix.rows.orthonormal(modes)
             vectors = [stack.enter_context(destroying(matrix.rows.native(column))) for column in basis.T]
             mat.setNearNullSpace(
                 stack.enter_context(destroying(PETSc.NullSpace().create(False, vectors, mat.getComm())))
