@@ -209,9 +209,8 @@ def forecast(
     """
     check_count("columns", 0 if columns is None else columns)
     matrix = operator.matrix
-    declared = [vectors for vectors in (matrix.nullspace, matrix.near_nullspace) if vectors is not None]
     settings = settings or Settings(
-        near_nullspace=np.hstack(declared) if declared else None, block_size=matrix.block_size, reusable=True
+        near_nullspace=matrix.declared_modes, block_size=matrix.block_size, reusable=True
     )
     with using_threads(matrix.rows.threads()):
         return _forecast(operator, columns, rtol, settings)

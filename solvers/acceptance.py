@@ -35,7 +35,7 @@ class Block:
     """
 
     def __init__(self, probes: Probes, f: Array, *, ride: int, spent: "Block | None" = None) -> None:
-        """`ride` counts the probes. A `spent` block gives up its arrays, since fresh pages cost more than filling them does."""
+        """`ride` counts the probes. A `spent` block gives up its arrays, since fresh pages are slow."""
         self.probes, self.system, self.count = probes, probes.system, f.shape[1]
         used = self.count + ride
         width = width_for(used) if self.system.compiled and used <= WIDEST else used

@@ -16,7 +16,6 @@ from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.kernels.blocks import WIDTHS, copy_into, tag
 from galerkin.kernels.threads import split_rows, sum_over_rows
 
-ROUNDING = UNIT_ROUNDOFF
 SYMMETRIC = 5e-7  # asymmetry up to here is rounding, even of an assembly in single precision
 SMALL = 20_000  # up to this many rows, loading Numba takes longer than it saves
 

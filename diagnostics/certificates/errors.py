@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from galerkin.backends import Array
+from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.diagnostics.certificates.proofs import UNDERFLOW, Proof, rounding_share
 from galerkin.diagnostics.rough import improve_roughly
 from galerkin.kernels.blocks import copy_into, new_block, tag, width_for
 from galerkin.kernels.threads import over_rows, split_evenly, split_rows
 from galerkin.solvers.engine import Engine
 from galerkin.solvers.run import times_powers_of_two
-from galerkin.solvers.system import ROUNDING, ExplicitSystem, StoredSystem, System
+from galerkin.solvers.system import ExplicitSystem, StoredSystem, System
 
 
 def peaks(system: System, X: Array, weights: Array | None = None) -> Array:
@@ -33,7 +34,7 @@ def peaks(system: System, X: Array, weights: Array | None = None) -> Array:
         )
         return most[0]
 
-    return np.max(over_rows(part, split_evenly(len(X), X.size)), axis=0)
+    return system.rows.max(np.max(over_rows(part, split_evenly(len(X), X.size)), axis=0))
 
 
 class Space(dict[str, Array]):
@@ -97,7 +98,7 @@ def floor_of(system: StoredSystem, columns: Columns, size: Array) -> Array:
     identity = 64 * rounding_share(longest) ** 2 * abs(system.scale) * (system.iteration is not None)
     if system.rounded:
         identity += (
-            5 * ROUNDING * (abs(system.scale) + system.rows.max(system.facts.magnitudes.max(initial=0)))
+            5 * UNIT_ROUNDOFF * (abs(system.scale) + system.rows.max(system.facts.magnitudes.max(initial=0)))
         )
     return UNDERFLOW * longest * (1 + size + columns.largest) + identity * (columns.largest + size)
 

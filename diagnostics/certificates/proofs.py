@@ -15,13 +15,14 @@ from scipy.sparse import csr_array
 
 from galerkin.backends import Array, Layout, sparse_matrix
 from galerkin.backends.survey import entry_rows
+from galerkin.core.norms import UNIT_ROUNDOFF
 from galerkin.diagnostics.rough import QUICK
 from galerkin.diagnostics.structure import has_opposite_signs
 from galerkin.errors import GalerkinError
 from galerkin.solvers.engine import Engine
 from galerkin.solvers.options import Settings, Tolerances
 from galerkin.solvers.run import Run
-from galerkin.solvers.system import ROUNDING, StoredSystem
+from galerkin.solvers.system import StoredSystem
 
 UNDERFLOW = 2.0**-1000  # far more than one product can lose by underflow
 
@@ -31,7 +32,7 @@ def rounding_share(terms: int) -> float:
 
     It is twice what that needs. The rest covers the rounded diagonal of I − A, and the bound's own evaluation.
     """
-    return 4 * (terms + 4) * ROUNDING
+    return 4 * (terms + 4) * UNIT_ROUNDOFF
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -74,8 +74,7 @@ def settings_for(
 ) -> Settings:
     """Return the settings for `solve`'s options of the same names."""
     K, size = operator.matrix, operator.matrix.block_size
-    declared = [vectors for vectors in (K.nullspace, K.near_nullspace) if vectors is not None]
-    modes = np.hstack(declared) if declared else None
+    modes = K.declared_modes
     if coordinates is not None:
         modes, size = _modes_from(coordinates, K.rows)
     if near_nullspace is not None:

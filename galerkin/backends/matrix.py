@@ -37,6 +37,12 @@ class Matrix(ABC):
     def shape(self) -> tuple[int, int]:
         return self.rows.size, self.columns.size
 
+    @property
+    def declared_modes(self) -> Array | None:
+        """The null space and the near null space together."""
+        declared = [vectors for vectors in (self.nullspace, self.near_nullspace) if vectors is not None]
+        return np.hstack(declared) if declared else None
+
     @abstractmethod
     def multiply(self, X: Array) -> Array:
         """Return the product with X, as a new array."""

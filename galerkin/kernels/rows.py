@@ -1,8 +1,23 @@
 """Single passes over a range of a sparse matrix's rows."""
 
+from typing import Any
+
 import numpy as np
 
-from galerkin.kernels.compiler import Array, Rows, kernel
+from galerkin.kernels.compiler import Array, Rows, inline, kernel
+
+
+@inline
+def entry_at(A: Rows, i: Any, j: Any) -> float:
+    """Return an entry of a matrix whose rows are sorted, or 0 if it is not stored."""
+    (starts, columns, values), one = A, np.uint64(1)
+    place, last = np.uint64(starts[i]), np.uint64(starts[i + one])
+    while last - place > 8:
+        middle = (place + last) >> one
+        place, last = (middle, last) if columns[middle] <= j else (place, middle)
+    while place < last and columns[place] < j:
+        place += one
+    return values[place] if place < last and columns[place] == j else 0.0
 
 
 @kernel
@@ -45,13 +60,7 @@ def outline(start: int, stop: int, A: Rows, outside: Rows, slack: float) -> tupl
                 own = value
             elif not unmatched:
                 balance += 1
-                place, last = np.uint64(starts[j]), np.uint64(starts[j + one])
-                while last - place > 8:
-                    middle = (place + last) >> one
-                    place, last = (middle, last) if columns[middle] <= i else (place, middle)
-                while place < last and columns[place] < i:
-                    place += one
-                unmatched = place == last or columns[place] != i or values[place] != value
+                unmatched = value == 0 or entry_at(A, j, i) != value
         if len(outer_starts) > 1:
             for k in range(outer_starts[i], outer_starts[after]):
                 size += abs(outer_values[k])

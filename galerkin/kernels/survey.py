@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from galerkin.kernels.compiler import Array, Rows, inline, kernel, rows_of
+from galerkin.kernels.rows import entry_at
 from galerkin.kernels.threads import over_rows, split_rows
 
 
@@ -41,17 +42,11 @@ def _measure_rows(
 @kernel
 def _asymmetry(start: int, stop: int, K: Rows, peaks: Array, noise: float) -> float:
     starts, columns, values = K
-    asymmetry, one = 2.0**-52, np.uint64(1)
+    asymmetry = 2.0**-52
     for i in range(start, stop):
         for k in range(starts[i], starts[i + 1]):
             j = columns[k]
-            place, last = np.uint64(starts[j]), np.uint64(starts[j + one])
-            while last - place > 8:
-                middle = (place + last) >> one
-                place, last = (middle, last) if columns[middle] <= i else (place, middle)
-            while place < last and columns[place] < i:
-                place += one
-            gap = abs(values[k] - (values[place] if place < last and columns[place] == i else 0.0))
+            gap = abs(values[k] - entry_at(K, j, i))
             if gap > 0:
                 asymmetry = max(asymmetry, (gap - noise * min(peaks[i], peaks[j])) / abs(values[k]))
         if asymmetry > 1e-3:

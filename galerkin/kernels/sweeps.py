@@ -32,11 +32,12 @@ def _less_row_backwards(total: Any, A: Rows, i: int, x: Array, W: Width, ahead: 
     """`less_row` from the row's end. Reading rows backwards but each one forwards defeats the prefetcher."""
     starts, columns, values = A
     row, one = np.uint64(i), np.uint64(1)
-    k, first = np.uint64(starts[row + one]), np.uint64(starts[row])
+    k: Any = np.uint64(starts[row + one])
+    first = np.uint64(starts[row])
     while k > first:
         k -= one
         if ahead:
-            prefetch(x, columns[np.uint64(max(np.int64(k) - ahead, 0))], W)
+            prefetch(x, columns[k - min(k, np.uint64(ahead))], W)
         total -= values[k] * load(x, columns[k], W)
     return total
 

@@ -17,7 +17,8 @@ from benchmarks.harness import Bench, Row, Run, fastest, load_rows
 
 TITLE = "Overheads"
 METHOD = """Small systems are poisson with one column, at the best of many calls. Commands run in a new process, with
-Python's bytecode already cached, and stand beside the time allowed them. Growth compares the time and memory of each row at two sizes."""
+Python's bytecode already cached, and stand beside the time allowed them. Growth compares the time and
+memory of each row at two sizes."""
 
 
 def small(rows: int, ours: bool) -> dict[str, Any]:

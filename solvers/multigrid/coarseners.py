@@ -64,7 +64,7 @@ def classical(level: Level, share: float) -> None:
     strong = strong_couplings(level, mutual=False)
     splitting = split_points(strong)
     numbers = np.cumsum(splitting, dtype=np.int32) * splitting - 1
-    coarse, level.below = level.seam.coarsened(numbers, np.count_nonzero(splitting))
+    coarse, level.below = level.seam.coarsened(numbers, int(splitting.sum()))
     bounds, room, width = split_rows(strong.indptr, 8), (_MOST + 1) * len(coarse), level.below.width
     arguments = (
         rows_of(level.seam.with_ghost_rows(strong)),

@@ -111,6 +111,7 @@ def test_a_builder_gets_the_coordinates(galerkin):
         ("K.mtx F.npy -o X.doc", 2, "suffix"),
         ("K.mtx F.npy -o nowhere/X.npy", 2, "does not exist"),
         ("K.mtx F.npy", 2, "--output"),
+        ("K.mtx F.npy -o X.npy --project-on aggregation:4 --rtol 1e-3", 2, "--rtol is for full solves"),
         ("K.mtx F.npy -o X.npy --weights F.npy", 2, "--project-on as well"),
         ("K.mtx F.npy -o X.npy --rtol -1", 2, "rtol"),
         ("K.mtx F.npy -o X.npy --rtol nan", 2, "rtol"),
