@@ -61,7 +61,8 @@ def split_points(strong: csr_array) -> Array:
 
 def classical(level: Level, share: float) -> None:
     """Ruge-Stüben coarsening with extended+i interpolation: the dearer set-up, and the fewer iterations."""
-    strong = strong_couplings(level, mutual=False)
+    long_rows = level.A.nnz > 12 * level.A.shape[0]  # these coarsen faster if more couplings count
+    strong = strong_couplings(level, mutual=False, theta=_THETA / 2 if long_rows else _THETA)
     splitting = split_points(strong)
     numbers = np.cumsum(splitting, dtype=np.int32) * splitting - 1
     coarse, level.below = level.seam.coarsened(numbers, int(splitting.sum()))
