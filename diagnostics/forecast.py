@@ -1,7 +1,7 @@
 """What a full solve will do and cost, and how many digits it will give."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -175,7 +175,7 @@ def _accuracy(trial: Trial, solution: Solution, rtol: float, direct: bool) -> di
 def _forecast(operator: Operator, columns: int, rtol: float, settings: Settings) -> Forecast:
     tolerances, start = Tolerances(rtol=rtol), now()
     system = system_of(operator)
-    trial = Trial(system, settings, columns)
+    trial = Trial(system, replace(settings, reusable=not system.symmetric), columns)  # for adjoint solves
     asked: dict[str, Any] = {"columns": int(columns), "rtol": float(rtol)}
     try:
         solution = trial.run(tolerances)
@@ -209,8 +209,6 @@ def forecast(
     """
     check_count("columns", 0 if columns is None else columns)
     matrix = operator.matrix
-    settings = settings or Settings(
-        near_nullspace=matrix.declared_modes, block_size=matrix.block_size, reusable=True
-    )
+    settings = settings or Settings(near_nullspace=matrix.declared_modes, block_size=matrix.block_size)
     with using_threads(matrix.rows.threads()):
         return _forecast(operator, columns, rtol, settings)

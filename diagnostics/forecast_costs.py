@@ -7,15 +7,21 @@ from galerkin.resources import thread_count
 from galerkin.solvers.candidates import Candidate
 from galerkin.solvers.choice import Choice, LocalChoice, iteration_seconds
 from galerkin.solvers.probes import COUNT
-from galerkin.solvers.system import StoredSystem
+from galerkin.solvers.system import StoredSystem, System
 
 _HANDLING = 12e-9  # seconds for each unknown of each column, to copy it in and out and check its residual
-_GATHERING = 0.55e-9  # seconds for each entry and lane, where a row's neighbours lie anywhere in memory
+_GATHERING = 0.3e-9  # seconds for each entry and lane, where a row's neighbours lie anywhere in memory
 _CACHED = 100_000  # rows up to which they are in the cache all the same
 
 
 def _work(choice: Choice, candidate: Candidate) -> float:
     return candidate.work or choice.effort(candidate)[1] * choice.system.entries
+
+
+def _lanes(system: System, columns: int) -> int:
+    """Return the columns together with the probes that ride beside them."""
+    riders = 1 if columns == 1 and system.symmetric and system.compiled else COUNT
+    return columns + riders * (columns < 3 and not system.least_singular_value)
 
 
 def solving_seconds(choice: Choice, candidate: Candidate, iterations: float, columns: int) -> float:
@@ -26,8 +32,7 @@ def solving_seconds(choice: Choice, candidate: Candidate, iterations: float, col
         fill = choice.fill.entries if choice.fill else 4 * system.entries
         return 2e-4 + handling + 1e-9 * fill * (5 * min(columns + COUNT, 4) + 0.4 * columns)
     if choice.in_blocks(candidate):
-        used = columns + COUNT * (not system.least_singular_value)
-        used = used if columns <= WIDEST - COUNT else columns
+        used = _lanes(system, columns)
         step = iteration_seconds(candidate.name, _work(choice, candidate), system.shape[0], used)
         if isinstance(choice, LocalChoice) and system.shape[0] > _CACHED and choice.traits.expander:
             step += _GATHERING * system.entries * (used // WIDEST * WIDEST + width_for(used % WIDEST))
@@ -58,5 +63,5 @@ def peak_bytes(choice: Choice, candidate: Candidate, iterations: float, columns:
     basis = 8 * min(iterations + 1, 20) + 16 if candidate.name.startswith("gmres") else 0
     if not choice.in_blocks(candidate):  # PETSc takes one column at a time, in double precision
         return int(given + 14 * work + n * (5 * item * min(columns + COUNT, WIDEST) + 1.5 * basis + 60))
-    lanes = width_for(min(columns * (2 if columns < 3 and not system.least_singular_value else 1), WIDEST))
+    lanes = width_for(min(_lanes(system, columns), WIDEST))
     return int(given + (item / 8) * (8 * (work - entries) + n * lanes * (60 + basis)))

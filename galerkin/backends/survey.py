@@ -37,10 +37,9 @@ def entry_rows(csr: csr_array) -> Array:
     return np.arange(csr.shape[0], dtype=csr.indices.dtype).repeat(csr.indptr[1:] - csr.indptr[:-1])
 
 
-def reduce_rows(operation: np.ufunc, values: Array, starts: Array) -> Array:
-    """Reduce the values of each row's entries, giving 0 for an empty row."""
-    filled = starts[1:] > starts[:-1]
-    if np.count_nonzero(filled) == len(filled):
+def reduce_rows(operation: np.ufunc, values: Array, starts: Array, full: bool = False) -> Array:
+    """Reduce the values of each row's entries, giving 0 for an empty row. `full` promises that there is none."""
+    if full or (filled := starts[1:] > starts[:-1]).all():
         return operation.reduceat(values, starts[:-1])
     result = np.zeros((len(filled), *values.shape[1:]), values.dtype)
     result[filled] = operation.reduceat(values, starts[:-1][filled])
@@ -63,10 +62,14 @@ def survey(csr: csr_array, *, compiled: bool = False) -> Survey:
         lengths = starts[1:] - starts[:-1]
         rows = np.arange(len(lengths)).repeat(lengths)
         offsets = rows - columns
-        peaks = reduce_rows(np.maximum, sizes, starts)
+        full = int(np.count_nonzero(lengths)) == len(lengths)
+        peaks = reduce_rows(np.maximum, sizes, starts, full)
         diagonal, own = np.zeros(len(lengths), csr.dtype), (offsets == 0).nonzero()
         diagonal[rows[own]] = csr.data[own]
-        sums, magnitudes = reduce_rows(np.add, csr.data, starts), reduce_rows(np.add, sizes, starts)
+        sums, magnitudes = (
+            reduce_rows(np.add, csr.data, starts, full),
+            reduce_rows(np.add, sizes, starts, full),
+        )
         below, above, longest = _largest(offsets), _largest(-offsets), _largest(lengths)
         asymmetry = _asymmetry(csr.data, rows, columns, sizes, peaks)
     return Survey(

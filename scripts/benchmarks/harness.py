@@ -152,10 +152,10 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def fastest(work: Callable[[], Any], budget: float = 2.0) -> tuple[float, Any]:
-    """Repeat `work` until `budget` seconds have passed, and return its least time and its last result."""
+def fastest(work: Callable[[], Any], budget: float = 2.0, calls: int = 1) -> tuple[float, Any]:
+    """Repeat `work` for `budget` seconds and at least `calls` times, and return its least time and last result."""
     times: list[float] = []
-    while sum(times) < budget:
+    while sum(times) < budget or len(times) < calls:
         result = None  # so that two results are never held at once
         start = time.perf_counter()
         result = work()

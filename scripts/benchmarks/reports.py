@@ -92,7 +92,9 @@ def builder(folder: str, name: str) -> dict[str, Any]:
 
 
 def page(folder: str) -> dict[str, Any]:
-    seconds, html = fastest(gk.report(load_rows(folder), "aggregation:1000", bounds=True).to_html, 0.2)
+    seconds, html = fastest(
+        gk.report(load_rows(folder), "aggregation:1000", bounds=True).to_html, 0.2, calls=2
+    )
     return {"seconds": seconds, "note": f"{len(html) / 1e3:.0f} kB"}
 
 

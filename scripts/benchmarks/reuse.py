@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ unit cube, at random places along a line, and have rank under 20 at that toleran
 best one for a single column; solving each, it is timed on four columns and scaled. The sequence is
 twenty matrices with coefficients c·exp(0.02·j·h), h a fixed Gaussian field, and one right-hand
 side; there the peer starts from its last solution and keeps its preconditioner, either throughout
-or for five systems."""
+or for five systems. With and without recycling, each has the best of four calls, taken in turn."""
 PEER, STEPS = "hypre, aggressive", 20
 
 
@@ -37,14 +39,25 @@ def drifting(rows: int, step: int) -> sp.csr_array:
     return families.finite_volumes(np.exp(field))
 
 
-def our_batch(folder: str, related: bool, recycle: bool) -> dict[str, Any]:
+def our_batch(folder: str) -> dict[str, Any]:
     K = load_rows(folder)
-    n = K.shape[0]
-    F = sources(n, 0, n, 256) if related else peers.right_hand_sides(n, 64)
+    F = sources(K.shape[0], 0, K.shape[0], 256)
     gk.solve(K, F[:, :5], recycle=False, rtol=0.1)
-    seconds, solution = fastest(lambda: gk.solve(K, F, recycle=recycle), budget=2 if related else 9)
-    note = f"{np.count_nonzero(solution.iterations)} columns iterated" if related else ""
+    seconds, solution = fastest(lambda: gk.solve(K, F))
+    note = f"{np.count_nonzero(solution.iterations)} columns iterated"
     return peers.checked(seconds, 0, peers.worst_residual(K, F, solution.x), note)
+
+
+def cost_of_recycling(bench: Bench, folder: Path) -> Row:
+    """The difference is less than the machine drifts between processes, so the two take turns in this one."""
+    K = load_rows(folder)
+    F, times = peers.right_hand_sides(K.shape[0], 64), {True: np.inf, False: np.inf}
+    for recycle in (True, False) * 4:
+        times[recycle] = min(
+            times[recycle], fastest(partial(gk.solve, K, F, recycle=recycle, threads=bench.cores), 0)[0]
+        )
+    on, off = Run("Galerkin", times[True]), Run("recycle=False", times[False])
+    return Row("64 random columns, cost of recycling", on, [off], 1 / 1.05)
 
 
 def our_sequence(rows: int) -> dict[str, Any]:
@@ -120,16 +133,12 @@ def run(bench: Bench) -> Iterator[Row]:
     def peer(name: str, *arguments: Any) -> Run:
         return bench.measure(f"hypre, {name}", *arguments, ranks=bench.cores)
 
-    ours = bench.measure("Galerkin", our_batch, folder, True, True)
+    ours = bench.measure("Galerkin", our_batch, folder)
     yield Row("256 related sources, each solved", ours, [peer("each column", petsc_batch, folder, False)], 15)
     yield Row(
         "256 related sources, Fischer guess", ours, [peer("with KSPGuess", petsc_batch, folder, True)], 2
     )
-    on, off = (
-        bench.measure(name, our_batch, folder, False, name == "Galerkin")
-        for name in ("Galerkin", "recycle=False")
-    )
-    yield Row("64 random columns, cost of recycling", on, [off], 1 / 1.05)
+    yield cost_of_recycling(bench, folder)
     rivals = [
         peer(name, petsc_sequence, rows, lifetime)
         for name, lifetime in (("kept", STEPS), ("renewed every 5", 5))

@@ -39,7 +39,7 @@ def ours(folder: str, columns: int) -> dict[str, Any]:
     megabytes = peak_megabytes()
     if columns > 1:
         gk.solve(K, F[:, :16], rtol=0.1)
-    seconds, solution = fastest(lambda: gk.solve(K, F))
+    seconds, solution = fastest(lambda: gk.solve(K, F), calls=2)
     megabytes = megabytes if columns == 1 else peak_megabytes()
     note = f"{solution.method}, {solution.iterations.max()} iterations".removesuffix(", 0 iterations")
     return peers.checked(seconds, megabytes, peers.worst_residual(K, F, solution.x), note)

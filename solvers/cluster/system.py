@@ -22,10 +22,8 @@ class DistributedSystem(StoredSystem):
         own, off, layout = matrix.own.csr, matrix.off.csr, self.rows
         self.own, self.entries = own, int(layout.sum(own.nnz + off.nnz))
         self.compiled, self._halo = layout.any(is_large(own)), matrix.halo
-        self._edge = edge = np.flatnonzero(
-            off.indptr[1:] > off.indptr[:-1]
-        )  # rows that reach other processes
-        self._off = off[edge]
+        edge, reaching = matrix.seam
+        self._edge, self._off = edge, reaching.csr
         facts, sizes, starts = survey(own, compiled=is_large(own)), np.abs(off.data), self._off.indptr
         facts.peaks[edge] = np.maximum(facts.peaks[edge], reduce_rows(np.maximum, sizes, starts))
         facts.sums[edge] += reduce_rows(np.add, off.data, starts)

@@ -60,7 +60,7 @@ class DistributedCsr(SparseMatrix):
         return cls(own, off, Halo(ghosts, columns), rows)
 
     @cached_property
-    def _seam(self) -> tuple[Array, CsrMatrix]:
+    def seam(self) -> tuple[Array, CsrMatrix]:
         """The rows that have entries in the halo, and those rows of `off`."""
         off = self.off.csr
         rows = np.flatnonzero(off.indptr[1:] != off.indptr[:-1])
@@ -69,18 +69,18 @@ class DistributedCsr(SparseMatrix):
         return rows, CsrMatrix(short, _Share(self.rows, len(rows)))
 
     def multiply(self, X: Array) -> Array:
-        (rows, seam), result = self._seam, self.own.multiply(X)
+        (rows, seam), result = self.seam, self.own.multiply(X)
         result[rows] += seam.multiply(self.halo.fetch(X))
         return result
 
     def adjoint_multiply(self, X: Array) -> Array:
         if self.known_hermitian:
             return self.multiply(X)
-        rows, seam = self._seam
+        rows, seam = self.seam
         return self.halo.add(seam.adjoint_multiply(X[rows]), self.own.adjoint_multiply(X))
 
     def magnitude(self, x: Array, adjoint: bool = False) -> Array:
-        (rows, seam), result = self._seam, self.own.magnitude(x, adjoint)
+        (rows, seam), result = self.seam, self.own.magnitude(x, adjoint)
         if adjoint:
             return self.halo.add(seam.magnitude(x[rows], adjoint), result)
         result[rows] += seam.magnitude(self.halo.fetch(x))
@@ -102,7 +102,7 @@ class DistributedCsr(SparseMatrix):
 
     def _adjoint_rest(self) -> csr_array:
         """Return the same for the conjugate transpose."""
-        rows, seam = self._seam
+        rows, seam = self.seam
         away = adjoint_of(seam.csr)
         shape = away.shape[0], self.rows.size
         return self.halo.deliver(compact(away.data, rows[away.indices] + self.rows.start, away.indptr, shape))
