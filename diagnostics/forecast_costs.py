@@ -10,7 +10,7 @@ from galerkin.solvers.probes import COUNT
 from galerkin.solvers.system import StoredSystem, System
 
 _HANDLING = 12e-9  # seconds for each unknown of each column, to copy it in and out and check its residual
-_GATHERING = 0.3e-9  # seconds for each entry and lane, where a row's neighbours lie anywhere in memory
+_GATHERING = 0.1e-9  # seconds for each entry and lane, where a row's neighbours lie anywhere in memory
 _CACHED = 100_000  # rows up to which they are in the cache all the same
 
 

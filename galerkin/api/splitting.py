@@ -21,7 +21,7 @@ from galerkin.solvers.solution import Solution
 
 COLUMNS_PER_RANK = 2  # every rank repeats the set-up, which the block kernels win back from this many on
 _BY_ROWS = {"hypre", "gamg"}
-_BY_COLUMNS = set(PRECONDITIONERS) - _BY_ROWS - {"jacobi"}
+_BY_COLUMNS = set(PRECONDITIONERS) - _BY_ROWS - {"jacobi", "aggregation", "classical"}
 _SUBJECT = re.compile(
     r"the right-hand side(?: in columns? (\d+(?:, \d+)*)( and \d+ more)? \(counting from 0\))?"
 )

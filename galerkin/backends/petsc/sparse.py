@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from galerkin.backends import sparse_matrix
 from galerkin.backends.csr import RowImage, adjoint_of, compact, product, scale_entries
 from galerkin.backends.layout import Array, Layout, scale_rows
 from galerkin.backends.matrix import Inverse, SparseMatrix
@@ -37,20 +36,25 @@ class DistributedCsr(SparseMatrix):
         self.rows, self.columns, self.dtype = rows, halo.layout, own.dtype
 
     @classmethod
-    def from_rows(cls, csr: csr_array, rows: Layout, columns: Layout) -> "DistributedCsr":
-        """Split this process's rows, which have global column numbers."""
+    def from_rows(
+        cls, csr: csr_array, rows: Layout, columns: Layout, spent: bool = False
+    ) -> "DistributedCsr":
+        """Split this process's rows, which have global column numbers. A `spent` matrix is emptied on the way."""
         inside = (csr.indices >= columns.start) & (csr.indices < columns.stop)
         away = np.flatnonzero(~inside)
         ends = np.searchsorted(csr.indptr, away.astype(csr.indptr.dtype), side="right")
         starts = np.repeat(
             np.arange(len(away) + 1, dtype=csr.indptr.dtype), np.diff(ends, prepend=0, append=len(csr.indptr))
         )
+        rest = csr_array((csr.data[away], csr.indices[away], starts), csr.shape)
         indices = csr.indices[inside]
         indices -= columns.start
+        if spent:
+            csr.indices = indices
         own = compact(csr.data[inside], indices, csr.indptr - starts, (csr.shape[0], columns.local_size))
-        return cls.from_blocks(
-            own, csr_array((csr.data[away], csr.indices[away], starts), csr.shape), rows, columns
-        )
+        if spent:
+            csr.data = own.data
+        return cls.from_blocks(own, rest, rows, columns)
 
     @classmethod
     def from_blocks(cls, own: csr_array, rest: csr_array, rows: Layout, columns: Layout) -> "DistributedCsr":
@@ -128,7 +132,13 @@ class DistributedCsr(SparseMatrix):
     def adjoint_times(self, other: SparseMatrix) -> SparseMatrix:
         theirs = CsrMatrix(other.local_rows())
         received = self.halo.deliver(product(adjoint_of(self.off.csr), theirs.csr))
-        return sparse_matrix(self.own.adjoint_times(theirs).csr + received, self.columns, other.columns)
+        hermitian = self.rows is self.columns and self.outline.hermitian
+        total = (self.own.sparse_times if hermitian else self.own.adjoint_times)(theirs).csr
+        del theirs  # each of these copies is as large as a basis, and sets a report's peak memory
+        total = total + received
+        if other.columns.distributed:
+            return self.from_rows(total, self.columns, other.columns, spent=True)
+        return CsrMatrix(total, self.columns, other.columns)
 
     def sparse_times(self, other: SparseMatrix) -> SparseMatrix:
         return self.adjoint().adjoint_times(other)
