@@ -1,7 +1,9 @@
 """The cores and memory that this process may use, which on a cluster are not the node's totals."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
@@ -70,6 +72,12 @@ def using_memory(share: float | None) -> Iterator[None]:
         yield
     finally:
         _memory_share.reset(token)
+
+
+def return_freed_memory() -> None:
+    """Give the system the pages that glibc keeps after arrays under 32 MiB are freed. Larger arrays cannot use them."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def thread_count() -> int:

@@ -14,6 +14,7 @@ from galerkin.backends.petsc.factor import factorise
 from galerkin.backends.petsc.halo import Halo
 from galerkin.backends.petsc.objects import csr_arrays, new_mat
 from galerkin.backends.serial import CsrMatrix
+from galerkin.resources import return_freed_memory
 
 
 class _Share(Layout):
@@ -131,6 +132,8 @@ class DistributedCsr(SparseMatrix):
 
     def adjoint_times(self, other: SparseMatrix) -> SparseMatrix:
         theirs = CsrMatrix(other.local_rows())
+        if theirs.csr.nnz > 2**22:
+            return_freed_memory()
         received = self.halo.deliver(product(adjoint_of(self.off.csr), theirs.csr))
         hermitian = self.rows is self.columns and self.outline.hermitian
         total = (self.own.sparse_times if hermitian else self.own.adjoint_times)(theirs).csr
